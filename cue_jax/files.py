@@ -1,0 +1,64 @@
+"""Paths that may be local or in a bucket, and writes that appear whole or not at all."""
+
+import contextlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from cue_jax.errors import InputError
+
+PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def as_path(path: PathLike) -> epath.Path:
+    return epath.Path(path) if is_remote(path) else epath.Path(path).expanduser()
+
+
+@contextlib.contextmanager
+def replacing(path: epath.Path) -> Iterator[epath.Path]:
+    """Yield a scratch path that takes the place of `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        if scratch.is_dir():
+            scratch.rmtree()
+        elif scratch.exists():
+            scratch.unlink()
+
+
+def write_bytes(path: epath.Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: epath.Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: epath.Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: epath.Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object."""
+    if not path.exists():
+        raise InputError(f"{path} is missing.")
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold a JSON object.")
+    return content

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. Everything here works under `jit` and `vmap`."""

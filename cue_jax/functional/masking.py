@@ -1,0 +1,42 @@
+"""Reductions that ignore masked entries, even NaN ones, and keep their gradients finite."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def floats(values: ArrayLike) -> Array:
+    """`values` in at least float32: bfloat16 is too coarse for sums and logarithms."""
+    array = jnp.asarray(values)
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+
+
+def fill(values: ArrayLike, where: ArrayLike | None, value: float = 0) -> Array:
+    """Replace masked entries before any arithmetic sees them. `where` spans the leading axes."""
+    array = jnp.asarray(values)
+    if where is None:
+        return array
+    mask = jnp.asarray(where, bool)
+    return jnp.where(mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim)), array, value)
+
+
+def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
+    """The quotient, or 0 where the denominator is 0."""
+    defined = jnp.asarray(denominator) != 0
+    return jnp.where(defined, numerator / jnp.where(defined, denominator, 1), 0)
+
+
+def masked_mean(values: Array, where: ArrayLike | None) -> Array:
+    """The mean over unmasked rows, or 0 when there is none."""
+    return ratio(fill(values, where).sum(), fill(jnp.ones_like(values), where).sum())
+
+
+def norm(values: Array, axis: int | None = -1) -> Array:
+    """The Euclidean norm, with gradient 0 at 0 where `jnp.linalg.norm` has NaN."""
+    squares = jnp.square(values).sum(axis)
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
+def log(probabilities: Array) -> Array:
+    """The logarithm, floored at that of the smallest normal number."""
+    return jnp.log(jnp.maximum(probabilities, jnp.finfo(probabilities.dtype).tiny))

@@ -1,0 +1,38 @@
+"""Temperature scaling (Guo et al., 2017)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from cue_jax.functional.rows import as_rows
+
+_STEPS_PER_UNIT = 100
+_STEPS = 1000
+LOWEST, HIGHEST = 1 / _STEPS_PER_UNIT, _STEPS / _STEPS_PER_UNIT
+
+
+def search_temperature(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
+    """The T in 0.01, 0.02, …, 10 nearest the minimum of the NLL of softmax(logits / T).
+
+    The NLL is convex in 1/T, so ten bisections on the sign of its slope replace 1,000 evaluations.
+    Where every T is as good (no rows, or equal logits) the answer is 1.
+    Shapes: (rows, classes), (rows,) → ().
+
+    >>> round(float(search_temperature(jnp.array([[8.0, 0.0]] * 4), jnp.array([0, 0, 0, 1]))), 2)
+    7.28
+    """
+    rows = as_rows(logits, labels, where, None)
+    logits = jax.lax.stop_gradient(rows.probabilities)
+    over_gold = logits - jnp.take_along_axis(logits, rows.labels[:, None], -1)
+    over_gold = jnp.maximum(over_gold, jnp.finfo(logits.dtype).min)  # A logit of −∞ would give 0·∞.
+
+    def bisect(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) // 2
+        probabilities = jax.nn.softmax(over_gold * _STEPS_PER_UNIT / (middle + 0.5))
+        too_sharp = rows.total((probabilities * over_gold).sum(-1)) > 0
+        return jnp.where(too_sharp, jnp.minimum(middle + 1, high), low), jnp.where(too_sharp, high, middle)
+
+    step, _ = jax.lax.fori_loop(0, _STEPS.bit_length(), bisect, (jnp.int32(1), jnp.int32(_STEPS)))
+    return jnp.where(jnp.any(over_gold != 0), step / _STEPS_PER_UNIT, 1.0)

@@ -1,0 +1,1 @@
+"""One encoder and one head for BERT, RoBERTa, DistilBERT and ALBERT, and their checkpoints."""

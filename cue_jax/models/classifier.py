@@ -1,0 +1,48 @@
+"""The classification head, and the encoder joined to it."""
+
+from flax import nnx
+from jaxtyping import Array, Float
+
+from cue_jax.models.architecture import ACTIVATIONS, Architecture
+from cue_jax.models.dropout import Key, dropout, subkey
+from cue_jax.models.encoder import INITIALIZER, Encoder
+from cue_jax.models.inputs import Batch
+
+# One choice, unless the task is multiple choice.
+Features = Float[Array, "examples choices width"]
+Logits = Float[Array, "examples classes"]
+
+
+class Head(nnx.Module):
+    """Scores every class of one text or, with one output, every choice of a question."""
+
+    def __init__(self, architecture: Architecture, outputs: int, rngs: nnx.Rngs) -> None:
+        self.architecture = architecture
+        self.dense = nnx.Linear(architecture.width, architecture.width, kernel_init=INITIALIZER, rngs=rngs)
+        self.output = nnx.Linear(architecture.width, outputs, kernel_init=INITIALIZER, rngs=rngs)
+
+    def pool(self, features: Features, key: Key = None) -> Features:
+        settings = self.architecture
+        features = dropout(features, settings.head_input_dropout, subkey(key, settings.layers + 1))
+        return ACTIVATIONS[settings.head_activation](self.dense(features))
+
+    def score(self, pooled: Features, key: Key = None) -> Logits:
+        settings = self.architecture
+        pooled = dropout(pooled, settings.head_dropout, subkey(key, settings.layers + 2))
+        return self.output(pooled).reshape(len(pooled), -1)
+
+    def __call__(self, features: Features, key: Key = None) -> Logits:
+        return self.score(self.pool(features, key), key)
+
+
+class Classifier(nnx.Module):
+    """A plain pytree of weights: it passes through `jax.jit`, `jax.grad`, Optax and Orbax as it is."""
+
+    def __init__(self, architecture: Architecture, outputs: int, rngs: nnx.Rngs) -> None:
+        self.architecture = architecture
+        self.encoder = Encoder(architecture, rngs)
+        self.head = Head(architecture, outputs, rngs)
+
+    def __call__(self, batch: Batch, key: Key = None) -> Logits:
+        """The batch's logits, with dropout if there is a key."""
+        return self.head(batch.by_example(self.encoder(batch.tokens, key)), key)

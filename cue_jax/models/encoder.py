@@ -1,0 +1,123 @@
+"""The post-norm transformer encoder that all four families share."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from cue_jax.models.architecture import ACTIVATIONS, Architecture
+from cue_jax.models.dropout import Key, dropout, subkey
+from cue_jax.models.inputs import Tokens
+
+States = Float[Array, "rows queries width"]
+Attention = Float[Array, "rows heads queries length"]
+
+INITIALIZER = nnx.initializers.normal(0.02)
+
+
+def _norm(width: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    return nnx.LayerNorm(width, epsilon=architecture.norm_epsilon, use_fast_variance=False, rngs=rngs)
+
+
+def _linear(inputs: int, outputs: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.Linear:
+    return nnx.Linear(inputs, outputs, dtype=architecture.dtype, kernel_init=INITIALIZER, rngs=rngs)
+
+
+class Layer(nnx.Module):
+    """Attention and feed-forward. Only the matrix products use the compute dtype."""
+
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        width, inner = architecture.width, architecture.inner_width
+        self.architecture = architecture
+        self.query = _linear(width, width, architecture, rngs)
+        self.key = _linear(width, width, architecture, rngs)
+        self.value = _linear(width, width, architecture, rngs)
+        self.merge = _linear(width, width, architecture, rngs)
+        self.attention_norm = _norm(width, architecture, rngs)
+        self.expand = _linear(width, inner, architecture, rngs)
+        self.contract = _linear(inner, width, architecture, rngs)
+        self.output_norm = _norm(width, architecture, rngs)
+
+    def __call__(
+        self, states: States, tokens: Tokens, key: Key, probe: Attention | None, *, first_only: bool
+    ) -> tuple[States, Attention]:
+        settings = self.architecture
+        askers, slots = (tokens.first(states), tokens.first(tokens.slots)) if first_only else (states, tokens.slots)
+
+        def by_head(projected: Array) -> Array:
+            return projected.reshape(*projected.shape[:2], settings.heads, -1)
+
+        queries, keys, values = by_head(self.query(askers)), by_head(self.key(states)), by_head(self.value(states))
+        scores = jnp.einsum("rqhd,rkhd->rhqk", queries, keys, preferred_element_type=jnp.float32)
+        same_text = slots[:, None, :, None] == tokens.slots[:, None, None, :]
+        attention = jax.nn.softmax(jnp.where(same_text, scores * queries.shape[-1] ** -0.5, -1e30))
+        weights = attention if probe is None else attention + jnp.where(same_text, probe, 0)
+        weights = dropout(weights, settings.attention_dropout, subkey(key, 0)).astype(values.dtype)
+        attended = self.merge(jnp.einsum("rhqk,rkhd->rqhd", weights, values).reshape(askers.shape))
+        states = self.attention_norm(askers + dropout(attended, settings.attention_output_dropout, subkey(key, 1)))
+        inner = self.contract(ACTIVATIONS[settings.activation](self.expand(states)))
+        return self.output_norm(states + dropout(inner, settings.inner_dropout, subkey(key, 2))), attention
+
+
+class Encoder(nnx.Module):
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        narrow, shared = architecture.embedding_width, architecture.shared_layer
+        table = functools.partial(nnx.Embed, features=narrow, embedding_init=INITIALIZER, rngs=rngs)
+        self.architecture = architecture
+        self.words = table(architecture.vocabulary)
+        self.positions = table(architecture.positions)
+        self.segments = table(architecture.segments) if architecture.segments else None
+        self.norm = _norm(narrow, architecture, rngs)
+        self.projection = _linear(narrow, architecture.width, architecture, rngs) if shared else None
+        self.layers = nnx.List([Layer(architecture, rngs) for _ in range(1 if shared else architecture.layers)])
+
+    def embed(self, tokens: Tokens, key: Key = None, words: Array | None = None) -> States:
+        """The first layer's input. `words` replaces the looked-up vectors, to differentiate by them."""
+        settings = self.architecture
+        states = self.words(tokens.ids) if words is None else words
+        states += self.positions(tokens.positions + settings.first_position)
+        if self.segments is not None:
+            states += self.segments(jnp.minimum(tokens.segments, settings.segments - 1))
+        states = dropout(self.norm(states), settings.hidden_dropout, subkey(key, settings.layers))
+        return states if self.projection is None else self.projection(states).astype(jnp.float32)
+
+    def layer(
+        self,
+        index: int,
+        states: States,
+        tokens: Tokens,
+        key: Key = None,
+        *,
+        probe: Attention | None = None,
+        all_tokens: bool = False,
+    ) -> tuple[States, Attention]:
+        """One layer's output and attention weights.
+
+        The head reads only first tokens, so unless `all_tokens` is set the last layer has one query a slot.
+        `probe` is added to the attention weights: the gradient by a zero probe is the gradient by them.
+        """
+        settings = self.architecture
+        call = functools.partial(Layer.__call__, first_only=index == settings.layers - 1 and not all_tokens)
+        apply = jax.checkpoint(call) if settings.rematerialize else call
+        return apply(self.layers[index % len(self.layers)], states, tokens, subkey(key, index), probe)
+
+    def run(
+        self,
+        states: States,
+        tokens: Tokens,
+        key: Key = None,
+        *,
+        start: int = 0,
+        stop: int | None = None,
+        all_tokens: bool = False,
+    ) -> States:
+        """Apply layers `start:stop`. A layer's dropout does not depend on where the range is cut."""
+        for index in range(self.architecture.layers)[start:stop]:
+            states, _ = self.layer(index, states, tokens, key, all_tokens=all_tokens)
+        return states
+
+    def __call__(self, tokens: Tokens, key: Key = None) -> Float[Array, "rows slots width"]:
+        """Each text's features: its first token's last state."""
+        return self.run(self.embed(tokens, key), tokens, key)

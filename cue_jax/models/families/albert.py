@@ -1,0 +1,46 @@
+"""ALBERT: narrow embeddings, and one layer applied many times."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from cue_jax.errors import require
+from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.families import bert
+
+_DEFAULTS = {"hidden_act": "gelu_new", "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+
+
+def architecture(config: Mapping[str, Any]) -> Architecture:
+    for name in ("num_hidden_groups", "inner_group_num"):
+        require(config.get(name, 1) == 1, f"{name} other than 1 is not supported.")
+    return dataclasses.replace(
+        bert.architecture({**_DEFAULTS, **config}),
+        embedding_width=config["embedding_size"],
+        shared_layer=True,
+        inner_dropout=0.0,
+        head_dropout=config.get("classifier_dropout_prob", 0.1),
+    )
+
+
+_LAYER = "encoder.albert_layer_groups.0.albert_layers.{}"
+_HEAD_NAMES = {"dense": "albert.pooler", "output": "classifier"}
+
+FAMILY = Family(
+    class_prefix="Albert",
+    architecture=architecture,
+    encoder_names={
+        **bert.EMBEDDING_NAMES,
+        "projection": "encoder.embedding_hidden_mapping_in",
+        "layers.{}.query": f"{_LAYER}.attention.query",
+        "layers.{}.key": f"{_LAYER}.attention.key",
+        "layers.{}.value": f"{_LAYER}.attention.value",
+        "layers.{}.merge": f"{_LAYER}.attention.dense",
+        "layers.{}.attention_norm": f"{_LAYER}.attention.LayerNorm",
+        "layers.{}.expand": f"{_LAYER}.ffn",
+        "layers.{}.contract": f"{_LAYER}.ffn_output",
+        "layers.{}.output_norm": f"{_LAYER}.full_layer_layer_norm",
+    },
+    head_names=_HEAD_NAMES,
+    choice_head_names=_HEAD_NAMES,
+)

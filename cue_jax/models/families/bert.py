@@ -1,0 +1,58 @@
+"""BERT, and the small models that share its layout, such as MiniLM."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cue_jax.errors import require
+from cue_jax.models.architecture import Architecture, Family
+
+
+def architecture(config: Mapping[str, Any]) -> Architecture:
+    positions = config.get("position_embedding_type") or "absolute"
+    require(positions == "absolute", f"position_embedding_type {positions!r} is not supported.")
+    require(not config.get("is_decoder"), "a decoder (is_decoder) is not supported.")
+    dropout, head_dropout = config.get("hidden_dropout_prob", 0.1), config.get("classifier_dropout")
+    return Architecture(
+        vocabulary=config["vocab_size"],
+        positions=config["max_position_embeddings"],
+        segments=config.get("type_vocab_size", 2),
+        width=config["hidden_size"],
+        embedding_width=config["hidden_size"],
+        inner_width=config["intermediate_size"],
+        layers=config["num_hidden_layers"],
+        heads=config["num_attention_heads"],
+        activation=config.get("hidden_act", "gelu"),
+        norm_epsilon=config.get("layer_norm_eps", 1e-12),
+        hidden_dropout=dropout,
+        attention_dropout=config.get("attention_probs_dropout_prob", 0.1),
+        attention_output_dropout=dropout,
+        inner_dropout=dropout,
+        head_dropout=dropout if head_dropout is None else head_dropout,
+    )
+
+
+EMBEDDING_NAMES = {
+    "words": "embeddings.word_embeddings",
+    "positions": "embeddings.position_embeddings",
+    "segments": "embeddings.token_type_embeddings",
+    "norm": "embeddings.LayerNorm",
+}
+_HEAD_NAMES = {"dense": "bert.pooler.dense", "output": "classifier"}
+
+FAMILY = Family(
+    class_prefix="Bert",
+    architecture=architecture,
+    encoder_names={
+        **EMBEDDING_NAMES,
+        "layers.{}.query": "encoder.layer.{}.attention.self.query",
+        "layers.{}.key": "encoder.layer.{}.attention.self.key",
+        "layers.{}.value": "encoder.layer.{}.attention.self.value",
+        "layers.{}.merge": "encoder.layer.{}.attention.output.dense",
+        "layers.{}.attention_norm": "encoder.layer.{}.attention.output.LayerNorm",
+        "layers.{}.expand": "encoder.layer.{}.intermediate.dense",
+        "layers.{}.contract": "encoder.layer.{}.output.dense",
+        "layers.{}.output_norm": "encoder.layer.{}.output.LayerNorm",
+    },
+    head_names=_HEAD_NAMES,
+    choice_head_names=_HEAD_NAMES,
+)

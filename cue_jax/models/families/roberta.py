@@ -1,0 +1,27 @@
+"""RoBERTa: BERT's layers, positions that start after the padding id, and a head of its own."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.families import bert
+
+
+def architecture(config: Mapping[str, Any]) -> Architecture:
+    base = bert.architecture(config)
+    uses_pooler = "RobertaForMultipleChoice" in (config.get("architectures") or ())
+    return dataclasses.replace(
+        base,
+        first_position=config.get("pad_token_id", 1) + 1,
+        head_input_dropout=0.0 if uses_pooler else base.head_dropout,
+    )
+
+
+FAMILY = Family(
+    class_prefix="Roberta",
+    architecture=architecture,
+    encoder_names=bert.FAMILY.encoder_names,
+    head_names={"dense": "classifier.dense", "output": "classifier.out_proj"},
+    choice_head_names={"dense": "roberta.pooler.dense", "output": "classifier"},
+)

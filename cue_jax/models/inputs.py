@@ -1,0 +1,52 @@
+"""What the model reads: rows of tokens that each hold several texts, end to end.
+
+Packing gives a whole run one or two compiled shapes and almost no padding. A text's place in its
+row is its *slot*. One text a row, padded, is the special case of one slot.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+PADDING = -1
+
+
+class Tokens(NamedTuple):
+    ids: Int[Array, "rows length"]
+    segments: Int[Array, "rows length"]
+    # Counted from the start of each text.
+    positions: Int[Array, "rows length"]
+    # The slot of the text that a token belongs to, or PADDING.
+    slots: Int[Array, "rows length"]
+    # False for padding and for the tokens that the tokenizer added.
+    typed: Bool[Array, "rows length"]
+    # Where each slot's first token is; 0 for an unused slot.
+    starts: Int[Array, "rows slots"]
+
+    def membership(self) -> Bool[Array, "rows slots length"]:
+        """Which tokens belong to each slot."""
+        return self.slots[:, None, :] == jnp.arange(self.starts.shape[1])[None, :, None]
+
+    def first(self, values: Shaped[Array, "rows length ..."]) -> Shaped[Array, "rows slots ..."]:
+        """The values at each slot's first token."""
+        return jnp.take_along_axis(values, self.starts.reshape(self.starts.shape + (1,) * (values.ndim - 2)), 1)
+
+
+class Batch(NamedTuple):
+    """Labelled examples. Each is one text or pair, or one for each of its choices."""
+
+    tokens: Tokens
+    # Each example's texts, as row · slots + slot.
+    places: Int[Array, "examples choices"]
+    labels: Int[Array, " examples"]
+    # False for the examples that pad the batch.
+    where: Bool[Array, " examples"]
+
+    def by_example(self, values: Shaped[Array, "rows slots ..."]) -> Shaped[Array, "examples choices ..."]:
+        return values.reshape(-1, *values.shape[2:])[self.places]
+
+    def of_gold(self, values: Float[Array, "rows slots ..."]) -> Float[Array, "examples ..."]:
+        """The values of each example's text or, in multiple choice, of its gold choice."""
+        choice = jnp.minimum(self.labels, self.places.shape[1] - 1)
+        return self.by_example(values)[jnp.arange(len(choice)), choice]

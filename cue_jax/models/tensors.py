@@ -1,0 +1,56 @@
+"""Safetensors files, whole or sharded, as float32 NumPy arrays."""
+
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+import safetensors.numpy
+from etils import epath
+from jax.typing import ArrayLike
+
+from cue_jax import files
+from cue_jax.errors import InputError, require
+
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+
+
+def read_tensors(path: epath.Path) -> dict[str, np.ndarray]:
+    """The file's floating-point tensors; the others are index buffers that no model here needs."""
+    require(path.exists(), f"{path} is missing.")
+    try:
+        stored = safetensors.deserialize(path.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is damaged or is not a safetensors file: {error}.") from error
+    return {
+        name: np.frombuffer(view["data"], _FLOATS[view["dtype"]])
+        .reshape(view["shape"])
+        .astype(np.float32, copy=False)
+        for name, view in stored
+        if view["dtype"] in _FLOATS
+    }
+
+
+def write_tensors(path: epath.Path, tensors: Mapping[str, ArrayLike]) -> None:
+    arrays = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    files.write_bytes(path, safetensors.numpy.save(arrays, metadata={"format": "pt"}))
+
+
+def shard_names(folder: epath.Path) -> list[str]:
+    names = sorted(set(files.read_json(folder / INDEX).get("weight_map", {}).values()))
+    for name in names:
+        require(epath.Path(name).name == name, f"{folder / INDEX} names {name!r}, outside its folder.")
+    return names
+
+
+def read_weights(folder: epath.Path, source: str) -> dict[str, np.ndarray]:
+    if (folder / WEIGHTS).exists():
+        return read_tensors(folder / WEIGHTS)
+    require(
+        (folder / INDEX).exists(),
+        f"{source} has no {WEIGHTS}. Pickled weights (pytorch_model.bin) are not read, as loading them "
+        "can run code; `save_pretrained` in transformers converts them.",
+    )
+    return {name: value for shard in shard_names(folder) for name, value in read_tensors(folder / shard).items()}
