@@ -44,6 +44,8 @@ class Architecture:
     head_dropout: float
     head_input_dropout: float = 0.0
     head_activation: str = "tanh"
+    # Whether the head's dense layer is the encoder's pretrained pooler.
+    pooler: bool = True
     first_position: int = 0
     # ALBERT: one layer applied `layers` times, after a projection of the embeddings.
     shared_layer: bool = False

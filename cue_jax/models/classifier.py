@@ -1,11 +1,13 @@
 """The classification head, and the encoder joined to it."""
 
+import functools
+
 from flax import nnx
 from jaxtyping import Array, Float
 
 from cue_jax.models.architecture import ACTIVATIONS, Architecture
-from cue_jax.models.dropout import Key, dropout, subkey
-from cue_jax.models.encoder import INITIALIZER, Encoder
+from cue_jax.models.dropout import Key, dropout
+from cue_jax.models.encoder import INITIALIZER, POOL_SITE, PRECISION, SCORE_SITE, Encoder
 from cue_jax.models.inputs import Batch
 
 # One choice, unless the task is multiple choice.
@@ -18,17 +20,18 @@ class Head(nnx.Module):
 
     def __init__(self, architecture: Architecture, outputs: int, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
-        self.dense = nnx.Linear(architecture.width, architecture.width, kernel_init=INITIALIZER, rngs=rngs)
-        self.output = nnx.Linear(architecture.width, outputs, kernel_init=INITIALIZER, rngs=rngs)
+        linear = functools.partial(nnx.Linear, precision=PRECISION, kernel_init=INITIALIZER, rngs=rngs)
+        self.dense = linear(architecture.width, architecture.width)
+        self.output = linear(architecture.width, outputs)
 
     def pool(self, features: Features, key: Key = None) -> Features:
         settings = self.architecture
-        features = dropout(features, settings.head_input_dropout, subkey(key, settings.layers + 1))
+        features = dropout(features, settings.head_input_dropout, key, POOL_SITE)
         return ACTIVATIONS[settings.head_activation](self.dense(features))
 
     def score(self, pooled: Features, key: Key = None) -> Logits:
         settings = self.architecture
-        pooled = dropout(pooled, settings.head_dropout, subkey(key, settings.layers + 2))
+        pooled = dropout(pooled, settings.head_dropout, key, SCORE_SITE)
         return self.output(pooled).reshape(len(pooled), -1)
 
     def __call__(self, features: Features, key: Key = None) -> Logits:

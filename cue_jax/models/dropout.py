@@ -1,4 +1,10 @@
-"""Dropout with an explicit key. Stored `nnx.Rngs` would repeat one mask under `jax.jit`."""
+"""Dropout with an explicit key. Stored `nnx.Rngs` would repeat one mask under `jax.jit`.
+
+A mask is a hash of the key and of each value's index. `jax.random` would give each of a model's
+dozens of masks a loop and a buffer of its own on a CPU, which doubles the time to compile a step;
+the hash fuses into the operation that uses it. It is the same on every backend, and a row's mask
+does not depend on how many rows follow it, so padding a batch for more devices changes nothing.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -7,17 +13,22 @@ from jaxtyping import Array, PRNGKeyArray
 Key = PRNGKeyArray | None
 
 
-def subkey(key: Key, index: int) -> Key:
-    return None if key is None else jax.random.fold_in(key, index)
+def _mix(bits: Array) -> Array:
+    """MurmurHash3's finaliser: each input bit flips each output bit about half the time."""
+    bits = (bits ^ bits >> 16) * jnp.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * jnp.uint32(0xC2B2AE35)
+    return bits ^ bits >> 16
 
 
-def dropout(values: Array, rate: float, key: Key) -> Array:
-    """Zero a share `rate` of the values and rescale the rest. Without a key, do nothing."""
+def dropout(values: Array, rate: float, key: Key, site: int) -> Array:
+    """Zero a share `rate` of the values and rescale the rest. Without a key, do nothing.
+
+    Masks that share a key are independent if each has its own `site`.
+    """
     if key is None or rate == 0:
         return values
-    # Random bits are the cost here, so each 32-bit word serves two values. A row's mask does not
-    # depend on how many rows follow it, so padding a batch for more devices changes nothing.
-    *leading, width = values.shape
-    words = jax.random.bits(key, (*leading, (width + 1) // 2), jnp.uint32)
-    draws = jnp.concatenate([words >> 16, words & 0xFFFF], -1)[..., :width]
-    return jnp.where(draws >= round(rate * 2**16), values / (1 - rate), 0)
+    words = jax.random.key_data(key)
+    offset = words[0] + jnp.uint32(site * 0x9E3779B9 % 2**32)
+    index = jnp.arange(values.size, dtype=jnp.uint32).reshape(values.shape)
+    draws = _mix(_mix(index ^ words[-1]) + offset)
+    return jnp.where(draws >= jnp.uint32(rate * (2**32 - 1)), values / (1 - rate), 0)

@@ -8,13 +8,17 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from cue_jax.models.architecture import ACTIVATIONS, Architecture
-from cue_jax.models.dropout import Key, dropout, subkey
+from cue_jax.models.dropout import Key, dropout
 from cue_jax.models.inputs import Tokens
 
 States = Float[Array, "rows queries width"]
 Attention = Float[Array, "rows heads queries length"]
 
 INITIALIZER = nnx.initializers.normal(0.02)
+# By default GPUs and TPUs round the inputs of a float32 product. bfloat16 is the way to ask for that.
+PRECISION = jax.lax.Precision.HIGHEST
+# Each dropout mask has a number of its own.
+EMBEDDING_SITE, POOL_SITE, SCORE_SITE, FIRST_LAYER_SITE = range(4)
 
 
 def _norm(width: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.LayerNorm:
@@ -22,7 +26,7 @@ def _norm(width: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.LayerNo
 
 
 def _linear(inputs: int, outputs: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, dtype=architecture.dtype, kernel_init=INITIALIZER, rngs=rngs)
+    return nnx.Linear(inputs, outputs, dtype=architecture.dtype, precision=PRECISION, kernel_init=INITIALIZER, rngs=rngs)
 
 
 class Layer(nnx.Module):
@@ -41,24 +45,25 @@ class Layer(nnx.Module):
         self.output_norm = _norm(width, architecture, rngs)
 
     def __call__(
-        self, states: States, tokens: Tokens, key: Key, probe: Attention | None, *, first_only: bool
+        self, states: States, tokens: Tokens, key: Key, probe: Attention | None, *, index: int, first_only: bool
     ) -> tuple[States, Attention]:
-        settings = self.architecture
+        settings, site = self.architecture, FIRST_LAYER_SITE + 3 * index
         askers, slots = (tokens.first(states), tokens.first(tokens.slots)) if first_only else (states, tokens.slots)
 
         def by_head(projected: Array) -> Array:
             return projected.reshape(*projected.shape[:2], settings.heads, -1)
 
         queries, keys, values = by_head(self.query(askers)), by_head(self.key(states)), by_head(self.value(states))
-        scores = jnp.einsum("rqhd,rkhd->rhqk", queries, keys, preferred_element_type=jnp.float32)
+        scores = jnp.einsum("rqhd,rkhd->rhqk", queries, keys, precision=PRECISION, preferred_element_type=jnp.float32)
         same_text = slots[:, None, :, None] == tokens.slots[:, None, None, :]
         attention = jax.nn.softmax(jnp.where(same_text, scores * queries.shape[-1] ** -0.5, -1e30))
         weights = attention if probe is None else attention + jnp.where(same_text, probe, 0)
-        weights = dropout(weights, settings.attention_dropout, subkey(key, 0)).astype(values.dtype)
-        attended = self.merge(jnp.einsum("rhqk,rkhd->rqhd", weights, values).reshape(askers.shape))
-        states = self.attention_norm(askers + dropout(attended, settings.attention_output_dropout, subkey(key, 1)))
+        weights = dropout(weights, settings.attention_dropout, key, site).astype(values.dtype)
+        attended = jnp.einsum("rhqk,rkhd->rqhd", weights, values, precision=PRECISION)
+        attended = self.merge(attended.reshape(askers.shape))
+        states = self.attention_norm(askers + dropout(attended, settings.attention_output_dropout, key, site + 1))
         inner = self.contract(ACTIVATIONS[settings.activation](self.expand(states)))
-        return self.output_norm(states + dropout(inner, settings.inner_dropout, subkey(key, 2))), attention
+        return self.output_norm(states + dropout(inner, settings.inner_dropout, key, site + 2)), attention
 
 
 class Encoder(nnx.Module):
@@ -80,7 +85,7 @@ class Encoder(nnx.Module):
         states += self.positions(tokens.positions + settings.first_position)
         if self.segments is not None:
             states += self.segments(jnp.minimum(tokens.segments, settings.segments - 1))
-        states = dropout(self.norm(states), settings.hidden_dropout, subkey(key, settings.layers))
+        states = dropout(self.norm(states), settings.hidden_dropout, key, EMBEDDING_SITE)
         return states if self.projection is None else self.projection(states).astype(jnp.float32)
 
     def layer(
@@ -99,9 +104,9 @@ class Encoder(nnx.Module):
         `probe` is added to the attention weights: the gradient by a zero probe is the gradient by them.
         """
         settings = self.architecture
-        call = functools.partial(Layer.__call__, first_only=index == settings.layers - 1 and not all_tokens)
+        call = functools.partial(Layer.__call__, index=index, first_only=index == settings.layers - 1 and not all_tokens)
         apply = jax.checkpoint(call) if settings.rematerialize else call
-        return apply(self.layers[index % len(self.layers)], states, tokens, subkey(key, index), probe)
+        return apply(self.layers[index % len(self.layers)], states, tokens, key, probe)
 
     def run(
         self,

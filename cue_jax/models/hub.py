@@ -1,11 +1,14 @@
 """Finds a checkpoint's folder, downloading it if the name is not a local one."""
 
+import logging
 import os
 
 from etils import epath
 
 from cue_jax import files
 from cue_jax.errors import InputError, require
+
+logger = logging.getLogger(__name__)
 
 # Top-level files only: repositories often hold ONNX, TensorFlow and pickled copies as well.
 _NEEDED = [
@@ -24,18 +27,22 @@ _NEEDED = [
 
 
 def locate(name: files.PathLike) -> epath.Path:
+    name = os.fspath(name)
+    require(name.strip(), "The model's name is empty.")
     folder = files.as_path(name)
     if folder.exists():
         require(folder.is_dir(), f"{name} is a file; a model is a folder or a name on the Hugging Face hub.")
         return folder
-    name = os.fspath(name)
     looks_local = name.startswith((".", "/", "~")) or name.count("/") > 1
     require(not looks_local, f"There is no folder {name}.")
 
     import huggingface_hub
 
     try:
-        with huggingface_hub.utils.disable_progress_bars() if _is_cached(name) else _nothing():
+        if not isinstance(huggingface_hub.try_to_load_from_cache(name, "config.json"), str):
+            logger.info("Fetching %s from the Hugging Face hub.", name)
+        with huggingface_hub.utils.disable_progress_bars():
             return epath.Path(huggingface_hub.snapshot_download(name, allow_patterns=_NEEDED))
-    except Exception as error:
-        raise InputError("x") from error
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"{name} is not a folder, and the Hugging Face hub did not provide it: {cause}") from error

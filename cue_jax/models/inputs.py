@@ -42,6 +42,8 @@ class Batch(NamedTuple):
     labels: Int[Array, " examples"]
     # False for the examples that pad the batch.
     where: Bool[Array, " examples"]
+    # What the objective wrote down about each example before training, if anything.
+    notes: Shaped[Array, "examples ..."] | None = None
 
     def by_example(self, values: Shaped[Array, "rows slots ..."]) -> Shaped[Array, "examples choices ..."]:
         return values.reshape(-1, *values.shape[2:])[self.places]

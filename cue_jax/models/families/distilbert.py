@@ -26,6 +26,7 @@ def architecture(config: Mapping[str, Any]) -> Architecture:
         inner_dropout=dropout,
         head_dropout=config.get("seq_classif_dropout", 0.2),
         head_activation="relu",
+        pooler=False,
     )
 
 

@@ -15,6 +15,7 @@ def architecture(config: Mapping[str, Any]) -> Architecture:
         base,
         first_position=config.get("pad_token_id", 1) + 1,
         head_input_dropout=0.0 if uses_pooler else base.head_dropout,
+        pooler=uses_pooler,
     )
 
 

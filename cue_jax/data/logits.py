@@ -1,0 +1,133 @@
+"""Reads any model's saved logits, from JSON Lines or `.npz`."""
+
+import json
+import logging
+import zipfile
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cue_jax import files
+from cue_jax.data import labels as labelling
+from cue_jax.data.examples import Examples, report_skipped
+from cue_jax.data.formats.json import records
+from cue_jax.data.formats.source import Source
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import open_source
+from cue_jax.data.table import Table, as_text, simplified
+from cue_jax.errors import InputError, listing, require
+
+logger = logging.getLogger(__name__)
+
+# `true` comes first: files that have it use `label` for the prediction.
+_LABEL_KEYS = ("true", "label", "labels")
+
+
+class SavedLogits(NamedTuple):
+    table: Table
+    logits: np.ndarray
+    lines: list[int]
+    labels: list[Any]
+    texts: list[tuple[str, ...]]
+    classes: tuple[str, ...]
+
+
+def read_logits(name: files.PathLike, options: ReadOptions) -> SavedLogits:
+    source = open_source(name)
+    saved = _from_npz(source, options) if source.start().startswith(b"PK") else _from_json(source.decoded(options.encoding), options)
+    logits, place = saved.logits, saved.table.place
+    require(len(logits), f"{name} has no rows.")
+    require(logits.shape[1] > 1, f"{name} has one logit a row, and needs one for each class: write z as [0, z].")
+    unusable = np.flatnonzero(~np.isfinite(logits).all(-1))
+    if len(unusable):
+        raise InputError(f"{place(saved.lines[unusable[0]])} has a logit that is NaN, infinite or missing.")
+    if len(logits) > 9 and (logits >= 0).all() and np.allclose(logits.sum(-1), 1, atol=1e-3):
+        logger.warning("%s looks like probabilities, but is read as logits. If so, save their logarithms.", name)
+    nameless = tuple(f"LABEL_{index}" for index in range(logits.shape[1]))
+    return saved._replace(classes=saved.classes if len(saved.classes) == len(nameless) else nameless)
+
+
+def labelled_logits(saved: SavedLogits, options: ReadOptions, classes: tuple[str, ...] | None = None) -> tuple[Examples, np.ndarray]:
+    """The rows that have a gold label, and their logits."""
+    table = saved.table
+    require(
+        any(label is not None for label in saved.labels),
+        f"{table.name} has no gold labels; each row needs `label` or `true` (in the output of `predict`, `true`).",
+    )
+    classes = classes or labelling.named_classes(saved.classes, options.label_map)
+    matcher = labelling.Matcher(classes, options.label_map)
+    known: dict[Any, int] = {}
+    labels = np.empty(len(saved.labels), int)
+    for row, cell in enumerate(saved.labels):
+        key = str(cell)
+        if key not in known:
+            try:
+                index = matcher.index(labelling.label_text(cell))
+            except InputError as error:
+                raise InputError(f"{table.place(saved.lines[row])}: {error}") from None
+            known[key] = -1 if index is None else index
+        labels[row] = known[key]
+    rows, missing = np.flatnonzero(labels >= 0), [saved.lines[row] for row in np.flatnonzero(labels < 0)]
+    require(len(rows), f"{table.name} has no usable row: none has a gold label.")
+    skipped = {labelling.NO_LABEL: missing} if missing else {}
+    report_skipped(table, skipped, len(labels))
+    by_number = not options.label_map and all(key.lstrip("-").isdecimal() for key in known)
+    texts = [saved.texts[row] for row in rows]
+    return Examples(table.name, texts, labels[rows], rows, classes, skipped, by_number), saved.logits[rows]
+
+
+def _no_rows() -> Iterator[Any]:
+    return iter(())
+
+
+def _from_json(source: Source, options: ReadOptions) -> SavedLogits:
+    table = Table(source.name, (), _no_rows)
+    keys = (simplified(options.label_column),) if options.label_column else _LABEL_KEYS
+    logits: list[np.ndarray] = []
+    lines, labels, texts = [], [], []
+    classes: tuple[str, ...] = ()
+    for line, record in records(source, json.JSONDecoder(strict=False)):
+        record = {simplified(key): value for key, value in record.items()}
+        require("logits" in record, f"{table.place(line)} has no `logits`; its keys are {listing(record)}.")
+        logits.append(_numbers(record["logits"], table.place(line)))
+        require(
+            logits[-1].ndim == 1 and len(logits[-1]) == len(logits[0]),
+            f"{table.place(line)}: `logits` should be a list of numbers, as long in every row.",
+        )
+        is_prediction = "abstain" in record and not options.label_column
+        labels.append(next((record[key] for key in keys[: 1 if is_prediction else None] if key in record), None))
+        fields = record.get("texts") if isinstance(record.get("texts"), list) else [record.get("text")]
+        texts.append(tuple(as_text(field) for field in fields or () if field is not None))
+        lines.append(line)
+        if not classes and isinstance(record.get("probabilities"), dict):
+            classes = tuple(record["probabilities"])
+    return SavedLogits(table, np.array(logits), lines, labels, texts, classes)
+
+
+def _from_npz(source: Source, options: ReadOptions) -> SavedLogits:
+    try:
+        with source.binary() as stream, np.load(stream, allow_pickle=False) as archive:
+            arrays = {simplified(key): archive[key] for key in archive.files}
+    except (ValueError, OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"{source.name} is damaged, or holds more than plain arrays: {error}.") from error
+    require("logits" in arrays, f"{source.name} has no array `logits`; it holds {listing(arrays)}.")
+    logits = _numbers(arrays["logits"], source.name)
+    require(logits.ndim == 2, f"{source.name}: `logits` has shape {logits.shape}, not (rows, classes).")
+    keys = (simplified(options.label_column),) if options.label_column else _LABEL_KEYS
+    labels = next((arrays[key] for key in keys if key in arrays), np.full(len(logits), None))
+    require(
+        labels.size == len(logits),
+        f"{source.name}: the labels have shape {labels.shape}, but there are {len(logits):,} rows of logits.",
+    )
+    classes = tuple(map(as_text, np.ravel(arrays.get("classes", ())).tolist()))
+    table = Table(source.name, (), _no_rows, "row")
+    return SavedLogits(table, logits, list(range(1, len(logits) + 1)), labels.ravel().tolist(), [()] * len(logits), classes)
+
+
+def _numbers(values: Any, place: str) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            return np.asarray(values, np.float32)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{place}: `logits` should hold only numbers.") from error

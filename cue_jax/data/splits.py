@@ -1,0 +1,105 @@
+"""Where a training run's splits come from, and how one set of rows is cut into several."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from cue_jax.data.columns import Texts
+from cue_jax.data.examples import Examples, read_examples
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import open_table
+from cue_jax.data.table import Table
+from cue_jax.data.tasks import TASKS
+from cue_jax.errors import require, suggestion
+
+logger = logging.getLogger(__name__)
+
+SPLITS = ("train", "dev", "test", "ood", "ood_dev")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Data:
+    """A benchmark from the hub, local files, or both: a file replaces the hub's split."""
+
+    task: str | None = None
+    """cola, emotion, goemotions, mnli, qqp, snli, sst2 or swag."""
+    train: str | None = None
+    """The training file. With it, nothing is fetched."""
+    dev: str | None = None
+    """Picks the epoch and fits the calibration. Cut from a local training file if not given."""
+    test: str | None = None
+    """Only reported on. Cut from a local training file if not given."""
+    ood: str | None = None
+    """An out-of-domain test file."""
+    ood_dev: str | None = None
+    """An out-of-domain file that fits a second temperature, reported as ood_temperature."""
+    max_rows: int | None = None
+    """Use a seeded sample of at most this many rows of each split."""
+    held_out: float = 0.1
+    """The share of the training file that is cut for each missing split."""
+
+    def __post_init__(self) -> None:
+        require(self.task is None or self.task in TASKS, f"There is no task {self.task!r}. {suggestion(str(self.task), TASKS)}")
+        require(self.max_rows is None or self.max_rows > 1, "data.max_rows must be at least 2.")
+        require(0 < self.held_out < 0.5, "data.held_out must be above 0 and below 0.5.")
+
+
+def load_splits(data: Data, options: ReadOptions, seed: int) -> dict[str, Examples]:
+    """Always train, dev and test; the out-of-domain splits where there are any."""
+    require(data.task or data.train, "There is no training data: pass --data.train FILE or --data.task NAME.")
+    task = TASKS[data.task] if data.task else None
+    classes: Sequence[str] | None = task.classes if task else None
+    splits: dict[str, Examples] = {}
+    for name in SPLITS:
+        table: Table
+        if (path := getattr(data, name)) is not None:
+            table, own_options = open_table(path, options, labelled=True), options
+        elif task and not data.train and name in task.splits and not (name == "ood_dev" and data.ood):
+            from cue_jax.data import hub
+
+            table, own_options = hub.read_split(task.splits[name]), ReadOptions()
+        else:
+            continue
+        splits[name] = read_examples(table, own_options, classes)
+        train, classes = splits["train"], splits["train"].classes
+        require(
+            len(splits[name].texts[0]) == len(train.texts[0]),
+            f"{table.name} has {len(splits[name].texts[0])} text(s) a row, but {train.source} has {len(train.texts[0])}.",
+        )
+    if task and task.note and not data.ood:
+        logger.info(task.note)
+    if missing := [name for name in ("dev", "test") if name not in splits]:
+        train, shares = splits["train"], [data.held_out] * len(missing)
+        *held_out, rest = partition(train.texts, [*shares, 1 - sum(shares)], seed, train.source)
+        splits["train"] = train[rest]
+        for name, part in zip(missing, held_out, strict=True):
+            splits[name] = train[part]
+            logger.info("%s: %s rows are set aside as the %s split.", train.source, f"{len(part):,}", name)
+    return {name: _sampled(splits[name], data.max_rows, seed) for name in SPLITS if name in splits}
+
+
+def partition(texts: Sequence[Texts], shares: Sequence[float], seed: int, source: str) -> list[np.ndarray]:
+    """Seeded parts of about these shares, none empty. Rows with the same text stay in one part."""
+    numbers: dict[object, int] = {}
+    keys = (tuple(" ".join(text.casefold().split()) for text in row) or index for index, row in enumerate(texts))
+    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    require(
+        len(numbers) >= len(shares),
+        f"{source} has {len(numbers)} distinct row(s), too few to cut into {len(shares)} parts.",
+    )
+    ranks = np.random.default_rng(seed).permutation(len(numbers))[groups]
+    ends = np.cumsum(np.bincount(ranks))
+    cuts = [0]
+    for part, share in enumerate(np.cumsum(shares)[:-1], 1):
+        wanted = int(np.searchsorted(ends, round(share * len(groups)), side="right"))
+        cuts.append(min(max(wanted, cuts[-1] + 1), len(numbers) - len(shares) + part))
+    parts = np.searchsorted(cuts[1:], ranks, side="right")
+    return [np.flatnonzero(parts == part) for part in range(len(shares))]
+
+
+def _sampled(examples: Examples, count: int | None, seed: int) -> Examples:
+    if count is None or count >= len(examples):
+        return examples
+    return examples[np.sort(np.random.default_rng(seed).choice(len(examples), count, replace=False))]

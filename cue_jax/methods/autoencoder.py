@@ -1,0 +1,54 @@
+"""The penalties that both recipes of CUE share, and that its ablations swap."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from cue_jax.errors import require
+from cue_jax.functional.cue import cue_orthogonality
+from cue_jax.functional.priors import diffusion_discrepancy, gaussian_divergence
+from cue_jax.methods.plugin import Latent, Plugin, Weights
+from cue_jax.methods.step import gathered
+from cue_jax.models.dropout import Key
+
+_DIRICHLET_CONCENTRATION = 0.1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Autoencoder(Plugin):
+    orthogonality: float = 1.0
+    """γ₄, the weight of ‖I − WWᵀ‖."""
+    gaussian_prior: float = 0.0
+    """Ablation: the weight of the KL divergence from z to N(0, I)."""
+    wasserstein: float = 0.0
+    """Ablation: the weight of the MMD between softmax(z) and Dirichlet(0.1) samples."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field in ("orthogonality", "gaussian_prior", "wasserstein"):
+            require(getattr(self, field) >= 0, f"plugin.{field} must not be negative.")
+
+    def penalties(
+        self,
+        weights: Weights,
+        posterior: tuple[Latent, Latent, Latent],
+        where: Bool[Array, " examples"],
+        key: Key,
+        axis_name: str | None,
+    ) -> tuple[Array, dict[str, Array]]:
+        """The weighted sum of the penalties, and each one, from z's (mean, log-variance, sample)."""
+        terms = {"orthogonality": cue_orthogonality(weights["decoder"])}
+        if self.gaussian_prior or self.wasserstein:
+            posterior, where = gathered((posterior, where), axis_name)
+            where = jnp.repeat(where, posterior[0].shape[1])
+            mean, log_variance, latent = (part.reshape(len(where), -1) for part in posterior)
+        if self.gaussian_prior:
+            terms["gaussian_prior"] = gaussian_divergence(mean, log_variance, where=where)
+        if self.wasserstein:
+            prior_key = jax.random.key(0) if key is None else jax.random.fold_in(key, 1)
+            concentration = jnp.full(latent.shape[1], _DIRICHLET_CONCENTRATION)
+            samples = jax.random.dirichlet(prior_key, concentration, (len(latent),))
+            terms["wasserstein"] = diffusion_discrepancy(latent, samples, where=where)
+        return jnp.stack([getattr(self, name) * term for name, term in terms.items()]).sum(), terms

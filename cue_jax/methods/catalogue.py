@@ -1,0 +1,34 @@
+"""The methods by name, for the command line and for saved runs."""
+
+from cue_jax.methods.bayesian import BayesianPlugin
+from cue_jax.methods.cme import CME
+from cue_jax.methods.confidence_hinge import ConfidenceHinge
+from cue_jax.methods.cross_entropy import CrossEntropy
+from cue_jax.methods.cue import CUE
+from cue_jax.methods.manifold_mixup import ManifoldMixup
+from cue_jax.methods.objective import Objective
+from cue_jax.methods.plugin import Plugin
+from cue_jax.methods.released_cue import ReleasedCUE
+from cue_jax.methods.saliency_mixup import SaliencyMixup
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "cross_entropy": CrossEntropy,
+    "cme": CME,
+    "confidence_hinge": ConfidenceHinge,
+    "manifold_mixup": ManifoldMixup,
+    "saliency_mixup": SaliencyMixup,
+}
+PLUGINS: dict[str, type[Plugin]] = {plugin.name: plugin for plugin in (CUE, ReleasedCUE, BayesianPlugin)}
+
+
+def find_plugin(name: str) -> type[Plugin] | None:
+    """A shipped plug-in, or a user's own that their program has defined. Nothing is imported by name."""
+    if name in PLUGINS:
+        return PLUGINS[name]
+    pending = Plugin.__subclasses__()
+    while pending:
+        candidate = pending.pop()
+        if vars(candidate).get("name") == name:
+            return candidate
+        pending += candidate.__subclasses__()
+    return None

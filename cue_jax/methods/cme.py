@@ -1,0 +1,89 @@
+"""CME (Li et al., 2022): the pairwise hinge on confidence × the norm of attention × gradient."""
+
+import dataclasses
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from cue_jax.errors import require
+from cue_jax.functional.cme import cme_attribution, cme_score
+from cue_jax.functional.masking import fill, masked_mean, norm, ratio
+from cue_jax.methods.confidence_hinge import ConfidenceHinge
+from cue_jax.methods.step import gathered, overall_mean
+from cue_jax.models.classifier import Classifier, Logits
+from cue_jax.models.dropout import Key
+from cue_jax.models.encoder import Attention
+from cue_jax.models.inputs import Batch
+
+FirstTokenAttention = Float[Array, "examples heads length"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CME(ConfidenceHinge):
+    """Cross-entropy, plus a penalty when a wrong row outscores a right one."""
+
+    released: bool = False
+    """Follow the authors' code, not the paper: the last layer, special tokens kept, the loss's
+    gradient, and a softmax before the norm."""
+    scale: Literal["none", "length", "batch"] = "none"
+    """Multiply each attribution by √length, or divide it by the batch's mean norm, which makes λ
+    mean the same on any model."""
+    second_order: bool = False
+    """Train through the attention's gradient too, not only through the attention."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.scale in ("none", "length", "batch"), "objective.scale must be none, length or batch.")
+
+    def scores(
+        self, classifier: Classifier, batch: Batch, key: Key, axis_name: str | None = None
+    ) -> tuple[Logits, Float[Array, " examples"]]:
+        logits, attention, gradient = self.attention_and_gradient(classifier, batch, key, axis_name)
+        counted = batch.tokens.membership()
+        counted = batch.of_gold(counted if self.released else counted & batch.tokens.typed[:, None])
+        gradient = gradient if self.second_order else jax.lax.stop_gradient(gradient)
+        attribution = cme_attribution(attention, gradient, released=self.released, where=counted)
+        if self.scale == "length":
+            attribution *= jnp.sqrt(counted.sum(-1, keepdims=True))
+        if self.scale == "batch":
+            typical = overall_mean(masked_mean(norm(attribution), batch.where), batch.where, axis_name)
+            # The floor keeps the quotient's gradient, which squares its divisor, within float32.
+            attribution /= jnp.maximum(typical, 1e-12)
+        return logits, cme_score(attribution, jax.nn.softmax(logits), where=batch.where)
+
+    def attention_and_gradient(
+        self, classifier: Classifier, batch: Batch, key: Key, axis_name: str | None = None
+    ) -> tuple[Logits, FirstTokenAttention, FirstTokenAttention]:
+        """The logits, and the first token's attention over its row with the gradient by it.
+
+        The forward pass is the one that training uses; the extra backward pass stops at this layer.
+        """
+        encoder, tokens, settings = classifier.encoder, batch.tokens, classifier.architecture
+        last = settings.layers - 1
+        layer = last if self.released else max(last - 1, 0)
+        below = encoder.run(encoder.embed(tokens, key), tokens, key, stop=layer)
+
+        def top(probe: Attention) -> tuple[Logits, Attention]:
+            states, attention = encoder.layer(layer, below, tokens, key, probe=probe)
+            features = encoder.run(states, tokens, key, start=layer + 1)
+            return classifier.head(batch.by_example(features), key), attention
+
+        def of_first_token(weights: Attention) -> FirstTokenAttention:
+            by_query = weights.swapaxes(1, 2)
+            return batch.of_gold(by_query if layer == last else tokens.first(by_query))
+
+        rows, length = tokens.ids.shape
+        queries = tokens.starts.shape[1] if layer == last else length
+        probe = jnp.zeros((rows, settings.heads, queries, length))
+        logits, pull_back, attention = jax.vjp(top, probe, has_aux=True)
+        (gradient,) = pull_back(fill(self._slope(logits, batch, axis_name), batch.where))
+        return logits, of_first_token(attention), of_first_token(gradient)
+
+    def _slope(self, logits: Logits, batch: Batch, axis_name: str | None) -> Logits:
+        """The gradient by the logits of what is explained: the gold logit, or the batch's mean loss."""
+        if not self.released:
+            return jax.nn.one_hot(batch.labels, logits.shape[-1])
+        errors = jax.nn.softmax(logits) - self.targets(batch.labels, logits.shape[-1])
+        return ratio(errors, gathered(batch.where, axis_name).sum())

@@ -1,0 +1,20 @@
+"""Maximum likelihood: the baseline of both papers."""
+
+import dataclasses
+
+from cue_jax.methods.objective import Objective, cross_entropy
+from cue_jax.methods.step import Loss, overall_mean
+from cue_jax.models.classifier import Classifier
+from cue_jax.models.dropout import Key
+from cue_jax.models.inputs import Batch
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CrossEntropy(Objective):
+    """Plain fine-tuning."""
+
+    def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
+        logits = classifier(batch, key)
+        value = cross_entropy(logits, self.targets(batch.labels, logits.shape[-1]), batch.where)
+        value = overall_mean(value, batch.where, axis_name)
+        return Loss(value, {"cross_entropy": value}, logits)

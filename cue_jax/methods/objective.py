@@ -1,0 +1,54 @@
+"""What a fine-tuning objective is."""
+
+import abc
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from cue_jax.errors import require
+from cue_jax.functional.masking import masked_mean
+from cue_jax.methods.step import Loss
+from cue_jax.models.classifier import Classifier, Logits
+from cue_jax.models.dropout import Key
+from cue_jax.models.inputs import Batch
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Objective(abc.ABC):
+    """Turns a classifier, a batch and a key into a loss. Subclass it to add a method."""
+
+    label_smoothing: float = 0.0
+    """The share of the target that is spread over the other classes."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.label_smoothing < 1, "objective.label_smoothing must be at least 0 and below 1.")
+
+    @abc.abstractmethod
+    def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
+        """The batch's loss. Without a key there is no dropout."""
+
+    def targets(self, labels: Int[Array, " examples"], classes: int) -> Float[Array, "examples classes"]:
+        # Optax's smoothing also gives the gold class a share; the papers' does not.
+        gold = jax.nn.one_hot(labels, classes, dtype=bool)
+        return jnp.where(gold, 1 - self.label_smoothing, self.label_smoothing / (classes - 1))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PilotedObjective(Objective):
+    """An objective that first watches a plain fine-tune of the same data."""
+
+    @abc.abstractmethod
+    def take_notes(
+        self, logits: Float[np.ndarray, "epochs examples classes"], labels: Int[np.ndarray, " examples"]
+    ) -> tuple[Int[np.ndarray, " examples"], Float[np.ndarray, "examples ..."]]:
+        """From the pilot's logits: groups that each batch draws from evenly, and `Batch.notes`."""
+
+
+def cross_entropy(
+    logits: Logits, targets: Float[Array, "examples classes"], where: Bool[Array, " examples"]
+) -> Float[Array, ""]:
+    return masked_mean(optax.softmax_cross_entropy(logits, targets), where)

@@ -1,0 +1,106 @@
+"""What a plug-in is: a small model between a frozen classifier's features and its frozen head."""
+
+import abc
+import dataclasses
+from typing import ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from cue_jax.errors import require
+from cue_jax.methods.step import Loss
+from cue_jax.models.classifier import Features, Head, Logits
+from cue_jax.models.dropout import Key
+
+Weights = dict[str, Array]
+Latent = Float[Array, "examples choices latent"]
+
+
+class FeatureBatch(NamedTuple):
+    """Encoded examples; `where` is false for those that pad the batch."""
+
+    features: Features
+    labels: Int[Array, " examples"]
+    where: Bool[Array, " examples"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plugin(abc.ABC):
+    """Encodes features as z and gives the head z·W, where W is `weights["decoder"]`.
+
+    Subclass it to add a method. The instance holds the settings; weights are a flat dictionary.
+    """
+
+    # The method's key in metrics.json, and how a saved run finds the class again.
+    name: ClassVar[str]
+
+    latent: int = 100
+    """Latent dimensions, at most the model's width."""
+    epochs: int = 50
+    """Passes over the cached features."""
+    min_steps: int = 1000
+    """A small data set gets more epochs, to reach this many steps."""
+    batch_size: int = 128
+    """Examples in one step, over all devices."""
+    learning_rate: float = 1e-3
+    """Adam's highest rate."""
+
+    def __post_init__(self) -> None:
+        for field in ("latent", "epochs", "batch_size", "learning_rate"):
+            require(getattr(self, field) > 0, f"plugin.{field} must be above 0.")
+
+    def tuned(self, temperature: float) -> Self:
+        """These settings, completed from the temperature that was fitted on held-out rows."""
+        return self
+
+    def optimizer(self, steps: int) -> optax.GradientTransformation:
+        return optax.adam(optax.cosine_decay_schedule(self.learning_rate, steps))
+
+    @abc.abstractmethod
+    def init(self, features: Features, key: Array, head: Head) -> Weights:
+        """The weights to start from."""
+
+    @abc.abstractmethod
+    def __call__(
+        self, weights: Weights, batch: FeatureBatch, key: Key, head: Head, *, axis_name: str | None = None
+    ) -> Loss:
+        """The batch's loss. Without a key there is no noise. No gradient reaches the head or the features."""
+
+    def finish(self, weights: Weights, features: Features, head: Head) -> Weights:
+        """The weights to predict with, after training on `features`."""
+        return weights
+
+    def site(self, features: Features, head: Head) -> Features:
+        """e, the representation that the plug-in replaces."""
+        return features
+
+    @abc.abstractmethod
+    def encode(self, weights: Weights, features: Features, head: Head) -> Latent:
+        """z, as prediction uses it."""
+
+    def decode(self, weights: Weights, latent: Latent, head: Head) -> Logits:
+        return head(product(latent, weights["decoder"]))
+
+    def logits(self, weights: Weights, features: Features, head: Head) -> Logits:
+        return self.decode(weights, self.encode(weights, features, head), head)
+
+
+def product(values: Array, matrix: Array) -> Array:
+    return jnp.matmul(values, matrix, precision="highest")
+
+
+def affine(weights: Weights, name: str, values: Array) -> Array:
+    bias = jnp.expand_dims(weights[f"{name}.bias"], range(values.ndim - 1))
+    return product(values, weights[f"{name}.kernel"]) + bias
+
+
+def noise(key: Key, shape: tuple[int, ...]) -> Array:
+    return jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
+
+
+def principal_directions(features: Features, count: int) -> Float[Array, "latent width"]:
+    """The top right singular vectors: the best linear autoencoder, and an orthogonal one."""
+    rows = features.reshape(-1, features.shape[-1])
+    return jnp.linalg.eigh(product(rows.T, rows)).eigenvectors.T[::-1][:count]

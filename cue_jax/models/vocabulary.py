@@ -1,0 +1,30 @@
+"""Trains only the word embeddings that the data uses.
+
+The table is half of a small model, and most of its rows never get a gradient. Adam leaves such
+rows as they are and weight decay shrinks them all by one factor, so they need not be in the step.
+"""
+
+import jax
+import numpy as np
+
+from cue_jax.models.classifier import Classifier
+
+
+def narrow(classifier: Classifier, used: np.ndarray) -> Classifier:
+    """The classifier with the embeddings of `used` only, then a row of ones that records the decay."""
+    table = np.asarray(classifier.encoder.words.embedding.get_value())
+    return _with_table(classifier, np.concatenate([table[used], np.ones_like(table[:1])]))
+
+
+def widen(trained: Classifier, original: Classifier, used: np.ndarray) -> Classifier:
+    """Undo `narrow`: what training the whole table would have given."""
+    rows = np.asarray(trained.encoder.words.embedding.get_value())
+    table = np.asarray(original.encoder.words.embedding.get_value()) * rows[-1:]
+    table[used] = rows[:-1]
+    return _with_table(trained, table)
+
+
+def _with_table(classifier: Classifier, table: np.ndarray) -> Classifier:
+    copy = jax.tree.map(lambda weight: weight, classifier)
+    copy.encoder.words.embedding.set_value(table)
+    return copy

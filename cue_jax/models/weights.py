@@ -1,0 +1,101 @@
+"""Moves weights between a `Classifier` and a Hugging Face folder, by each family's table of names."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from flax import nnx
+
+from cue_jax import files
+from cue_jax.errors import InputError, require
+from cue_jax.models import tensors
+from cue_jax.models.checkpoint import Checkpoint
+from cue_jax.models.classifier import Classifier
+
+_THEIR_LEAVES = {"kernel": "weight", "embedding": "weight", "scale": "weight", "bias": "bias"}
+
+
+def load_classifier(checkpoint: Checkpoint, *, dtype: str = "float32") -> Classifier:
+    """A fine-tuned classifier. Nothing in it is ever random."""
+    reason = checkpoint.why_not_a_classifier()
+    require(reason is None, f"{checkpoint.name} {reason}.")
+    stored = _stored(checkpoint)
+    require(
+        checkpoint.class_name or any(name.startswith("classifier.") for name in stored),
+        f"{checkpoint.name} is a base model with no classifier head. `cue-jax train` fine-tunes it.",
+    )
+    return _fill(checkpoint, stored, None, dtype=dtype)
+
+
+def load_backbone(checkpoint: Checkpoint, labels: Sequence[str], seed: int, **options: Any) -> Classifier:
+    """A classifier to fine-tune for `labels`. Its head is new unless the checkpoint has one for them."""
+    stored = _stored(checkpoint)
+    target = checkpoint.for_labels(labels)
+    if checkpoint.why_not_a_classifier() is not None or checkpoint.labels != tuple(labels):
+        head_names = target.family.choice_head_names if target.multiple_choice else target.family.head_names
+        stored = {name: value for name, value in stored.items() if not name.startswith(f"{head_names['output']}.")}
+    generator = np.random.default_rng(seed)
+
+    def new(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        scale = 0 if name.endswith("bias") else checkpoint.config.get("initializer_range", 0.02)
+        return generator.normal(0, scale, shape).astype(np.float32)
+
+    return _fill(target, stored, new, **options)
+
+
+def save_classifier(folder: epath.Path, classifier: Classifier, checkpoint: Checkpoint) -> None:
+    """Write what `from_pretrained` in transformers reads."""
+    named = {}
+    for path, value in jax.tree.leaves_with_path(classifier):
+        name, transposed = _their_name(path, checkpoint)
+        named[name] = np.asarray(value).T if transposed else value
+    tensors.write_tensors(folder / tensors.WEIGHTS, named)
+    files.write_json(folder / "config.json", dict(checkpoint.config))
+
+
+def _stored(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    prefix = f"{checkpoint.config['model_type']}."
+    return {
+        name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): value
+        for name, value in tensors.read_weights(checkpoint.folder, checkpoint.name).items()
+    }
+
+
+def _their_name(path: jax.tree_util.KeyPath, checkpoint: Checkpoint) -> tuple[str, bool]:
+    """A weight's full name in the checkpoint, and whether it is stored transposed."""
+    part, *module, leaf = jax.tree_util.keystr(path[:-1], simple=True, separator=".").split(".")
+    family = checkpoint.family
+    if part == "head":
+        name = (family.choice_head_names if checkpoint.multiple_choice else family.head_names)[module[0]]
+    else:
+        pattern = ".".join("{}" if step.isdigit() else step for step in module)
+        name = f"{checkpoint.config['model_type']}.{family.encoder_names[pattern]}"
+        name = name.format(*filter(str.isdigit, module))
+    return f"{name}.{_THEIR_LEAVES[leaf]}", leaf == "kernel"
+
+
+def _fill(
+    checkpoint: Checkpoint,
+    stored: dict[str, np.ndarray],
+    new_head: Callable[[str, tuple[int, ...]], np.ndarray] | None,
+    **options: Any,
+) -> Classifier:
+    architecture = dataclasses.replace(checkpoint.architecture, **options)
+    outline = nnx.eval_shape(lambda: Classifier(architecture, len(checkpoint.labels) or 1, nnx.Rngs(0)))
+
+    def weight(path: jax.tree_util.KeyPath, expected: jax.ShapeDtypeStruct) -> np.ndarray:
+        name, transposed = _their_name(path, checkpoint)
+        value = stored.pop(name.removeprefix(f"{checkpoint.config['model_type']}."), None)
+        if value is None:
+            if new_head is None or jax.tree_util.keystr(path[:1], simple=True) != "head":
+                raise InputError(f"{checkpoint.name} lacks the tensor {name}.")
+            return new_head(name, expected.shape)
+        shape = expected.shape[::-1] if transposed else expected.shape
+        require(value.shape == shape, f"{checkpoint.name}: {name} has shape {value.shape}, but config.json implies {shape}.")
+        require(np.isfinite(value).all(), f"{checkpoint.name}: {name} holds NaN or infinite values.")
+        return np.ascontiguousarray(value.T) if transposed else value
+
+    return jax.tree.map_with_path(weight, outline)
