@@ -32,10 +32,14 @@ def replacing(path: epath.Path) -> Iterator[epath.Path]:
         yield scratch
         scratch.replace(path)
     finally:
-        if scratch.is_dir():
-            scratch.rmtree()
-        elif scratch.exists():
-            scratch.unlink()
+        remove(scratch)
+
+
+def remove(path: epath.Path) -> None:
+    if path.is_dir():
+        path.rmtree()
+    elif path.exists():
+        path.unlink()
 
 
 def write_bytes(path: epath.Path, content: bytes) -> None:
@@ -44,7 +48,8 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
 
 
 def write_text(path: epath.Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    # Half a character, which JSON input can hold, becomes the escape that it came as.
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: epath.Path, content: Any) -> None:

@@ -30,7 +30,7 @@ class Data:
     dev: str | None = None
     """Picks the epoch and fits the calibration. Cut from a local training file if not given."""
     test: str | None = None
-    """Only reported on. Cut from a local training file if not given."""
+    """Only reported on. Cut from a local training file if not given; dev's file here is halved between them."""
     ood: str | None = None
     """An out-of-domain test file."""
     ood_dev: str | None = None
@@ -68,6 +68,12 @@ def load_splits(data: Data, options: ReadOptions, seed: int) -> dict[str, Exampl
             len(splits[name].texts[0]) == len(train.texts[0]),
             f"{table.name} has {len(splits[name].texts[0])} text(s) a row, but {train.source} has {len(train.texts[0])}.",
         )
+    for fitted, reported in (("dev", "test"), ("ood_dev", "ood")):
+        if getattr(data, fitted) is not None and getattr(data, fitted) == getattr(data, reported):
+            whole = splits[fitted]
+            require(len(whole) > 1, f"{whole.source} has one row, too few to serve as both {fitted} and {reported}.")
+            splits[fitted], splits[reported] = (whole[np.arange(half, len(whole), 2)] for half in (0, 1))
+            logger.info("%s: even rows are the %s split and odd rows the %s split.", whole.source, fitted, reported)
     if task and task.note and not data.ood:
         logger.info(task.note)
     if missing := [name for name in ("dev", "test") if name not in splits]:

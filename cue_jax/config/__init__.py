@@ -1,0 +1,1 @@
+"""The settings of a run or a sweep, the papers' recipes, and the files that return them."""

@@ -1,0 +1,49 @@
+"""The settings of `sweep`."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from cue_jax.config.training import Config
+from cue_jax.errors import require
+from cue_jax.methods.cross_entropy import CrossEntropy
+from cue_jax.methods.mc_dropout import MCDropout
+from cue_jax.methods.objective import Objective
+from cue_jax.methods.plugin import Plugin
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Method:
+    """One row of a table: how to fine-tune, and at most one thing to do afterwards."""
+
+    objectives: Sequence[Objective] = (CrossEntropy(),)
+    """With several, the one with the least dev ECE is used."""
+    afterwards: Plugin | MCDropout | None = None
+    temperature: bool = False
+    """Report the probabilities after temperature scaling."""
+    max_seeds: int | None = None
+    """For a costly method: use only the first few seeds."""
+
+    def __post_init__(self) -> None:
+        require(self.objectives, "A method needs at least one objective.")
+        require(not (self.temperature and self.afterwards), "A method takes `temperature` or `afterwards`, not both.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """Every method in every setting, with every seed."""
+
+    settings: Mapping[str, Config]
+    """A task and a backbone each. The methods replace a config's objective and plug-in; its seed fixes the splits."""
+    methods: Mapping[str, Method]
+    """The first is the baseline."""
+    seeds: Sequence[int] = (0, 1, 2)
+    one_finetune: bool = False
+    """Fine-tune with the first seed only; the seeds then vary what comes afterwards."""
+    accuracy_margin: float = 0.02
+    """An objective whose dev accuracy is further than this below the best candidate's is not chosen."""
+    published: Mapping[tuple[str, str, str], Mapping[str, float]] = dataclasses.field(default_factory=dict)
+    """Figures to show beside the measured ones, by (setting, method, split) and then by metric."""
+
+    def __post_init__(self) -> None:
+        require(self.settings and self.methods and self.seeds, "A sweep needs a setting, a method and a seed.")
+        require(len(set(self.seeds)) == len(self.seeds), "A sweep's seeds must differ.")

@@ -1,0 +1,116 @@
+"""The settings of `train`."""
+
+import dataclasses
+import hashlib
+import json
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from cue_jax.config.guarantees import Guarantees
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.splits import Data
+from cue_jax.errors import require
+from cue_jax.methods.cross_entropy import CrossEntropy
+from cue_jax.methods.objective import Objective
+from cue_jax.methods.plugin import Plugin
+
+
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Logging:
+    """What a run writes while it trains. None of it changes the result, so it may differ on a resume."""
+
+    log_every: int = 25
+    """Steps between lines of the training log."""
+    tensorboard: bool = False
+    """Write TensorBoard logs too. Needs the tensorboard extra."""
+    checkpoint_steps: int | None = None
+    """Save every so many steps, as well as after each epoch of fine-tuning."""
+    checkpoint_minutes: float | None = 10.0
+    """Save when this long has passed since the last save."""
+
+    def __post_init__(self) -> None:
+        for name in ("log_every", "checkpoint_steps", "checkpoint_minutes"):
+            require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be above 0.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """Fine-tune, fit the plug-in if there is one, calibrate, and evaluate."""
+
+    model: str = "google-bert/bert-base-uncased"
+    """A BERT, RoBERTa, DistilBERT or ALBERT checkpoint: a hub name, a folder or a finished run."""
+    data: Data = dataclasses.field(default_factory=Data)
+    objective: Objective = dataclasses.field(default_factory=CrossEntropy)
+    plugin: Plugin | None = None
+    epochs: int = 3
+    """The most passes over the training split."""
+    patience: int | None = 2
+    """Stop after this many epochs without a better dev score."""
+    keep: Literal["dev_loss", "dev_accuracy", "last"] = "dev_loss"
+    """Which epoch's weights to keep."""
+    batch_size: int = 32
+    """Examples in one update, over all devices and hosts."""
+    accumulation: int = 1
+    """Cut each batch into this many parts, to save memory. Pairs and mixtures then stay within a part."""
+    learning_rate: float = 2e-5
+    """AdamW's highest rate."""
+    schedule: Literal["constant", "linear"] = "constant"
+    """After the warm-up, hold the rate or lower it evenly to 0."""
+    warmup: float = 0.0
+    """The share of the updates over which the rate rises from 0."""
+    weight_decay: float = 0.0
+    """AdamW's decay. Biases and layer norms are exempt."""
+    clip_norm: float | None = 1.0
+    """The largest norm of the gradient."""
+    max_length: int = 256
+    """Tokens kept of a text or pair, at most the model's own limit."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of the encoder's matrix products. Weights, softmax, losses and metrics are always float32."""
+    rematerialize: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+    seed: int = 0
+    """Fixes the splits, the new head, the order of the data and every random mask."""
+    guarantees: Annotated[Guarantees, tyro.conf.OmitArgPrefixes] = dataclasses.field(default_factory=Guarantees)
+    reading: Annotated[ReadOptions, tyro.conf.OmitArgPrefixes] = dataclasses.field(default_factory=ReadOptions)
+    logging: Annotated[Logging, tyro.conf.OmitArgPrefixes] = dataclasses.field(default_factory=Logging)
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "patience", "batch_size", "accumulation", "learning_rate", "clip_norm"):
+            require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be above 0.")
+        choices = {
+            "keep": ("dev_loss", "dev_accuracy", "last"),
+            "schedule": ("constant", "linear"),
+            "dtype": ("float32", "bfloat16"),
+        }
+        for name, allowed in choices.items():
+            require(getattr(self, name) in allowed, f"{name} must be one of {', '.join(allowed)}.")
+        require(self.batch_size % self.accumulation == 0, "accumulation must divide batch_size.")
+        require(0 <= self.warmup < 1, "warmup must be at least 0 and below 1.")
+        require(self.weight_decay >= 0, "weight_decay must not be negative.")
+        require(self.max_length >= 8, "max_length must be at least 8.")
+        require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")
+
+
+def describe(settings: Any) -> Any:
+    """Settings as JSON values. A method also records its class's name."""
+    if not dataclasses.is_dataclass(settings):
+        return json.loads(json.dumps(settings, default=repr))
+    kind = {"kind": type(settings).__name__} if isinstance(settings, Objective | Plugin) else {}
+    return kind | {field.name: describe(getattr(settings, field.name)) for field in dataclasses.fields(settings)}
+
+
+def changed(settings: Any) -> Any:
+    """`describe`, less the fields at their defaults, so that a field added by a later release changes nothing."""
+    if not dataclasses.is_dataclass(settings):
+        return describe(settings)
+    kind = {"kind": type(settings).__name__} if isinstance(settings, Objective | Plugin) else {}
+    own = {field.name: field for field in dataclasses.fields(settings)}
+    return kind | {name: changed(getattr(settings, name)) for name, field in own.items() if getattr(settings, name) != field.default}
+
+
+def digest(content: Any) -> str:
+    """A short name for JSON values."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,38 @@
+"""Settings for a whole process. The command line makes them; importing the library does not."""
+
+import ctypes
+import os
+import platform
+
+import platformdirs
+
+# From glibc's malloc.h.
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_FEW_CORES = 16
+
+
+def tune_process() -> None:
+    """Keep compiled code between runs, and freed memory between steps. Call it before JAX computes anything."""
+    _reuse_freed_memory()
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = platformdirs.user_cache_path("cue_jax") / "xla"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            return  # A read-only home costs only time.
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands a step's scratch memory back to the kernel, which zeroes it again for the next step.
+
+    Only its main arena can keep blocks that large, and many cores would queue for one arena.
+    """
+    tuned_by_user = any(name.startswith("MALLOC_") for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= _FEW_CORES and not tuned_by_user:
+        mallopt = ctypes.CDLL(None).mallopt
+        for setting, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, 2**31 - 1)):
+            mallopt(setting, value)

@@ -1,0 +1,1 @@
+"""Devices, training loops, prediction, and what a run keeps on disk."""

@@ -1,0 +1,83 @@
+"""Several processes that run one command together."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from cue_jax.errors import InputError, require
+
+_LOOPBACK = ("127.", "localhost:", "[::1]")
+_polls = itertools.count()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cluster:
+    """Run on several hosts. Start the same command on each."""
+
+    distributed: bool = False
+    """Start jax.distributed. On a TPU pod or under Slurm it finds the other hosts by itself."""
+    coordinator: str | None = None
+    """Elsewhere: process 0's HOST:PORT."""
+    process_count: int | None = None
+    """Elsewhere: how many processes there are."""
+    process_id: int | None = None
+    """Elsewhere: this process's number, from 0."""
+    heartbeat_seconds: int = 100
+    """A process that is silent for this long counts as dead, and the others end with an error."""
+
+    def join(self) -> None:
+        explicit = [value is not None for value in (self.coordinator, self.process_count, self.process_id)]
+        require(self.distributed or not any(explicit), "--coordinator, --process-count and --process-id need --distributed.")
+        require(all(explicit) or not any(explicit), "Give all of --coordinator, --process-count and --process-id, or none.")
+        require(0 <= (self.process_id or 0) < (self.process_count or 1), "--process-id must be from 0 to one below --process-count.")
+        if not self.distributed:
+            return
+        try:
+            jax.distributed.initialize(
+                self.coordinator,
+                self.process_count,
+                self.process_id,
+                # Detection asks cloud metadata servers, and the coordinator would listen on every interface.
+                cluster_detection_method="deactivate" if all(explicit) else None,
+                coordinator_bind_address=self.coordinator if (self.coordinator or "").startswith(_LOOPBACK) else None,
+                heartbeat_timeout_seconds=self.heartbeat_seconds,
+            )
+        except ValueError as error:
+            raise InputError(
+                f"--distributed found no pod or Slurm job ({error}). Pass --coordinator, --process-count and --process-id."
+            ) from error
+
+
+def is_primary() -> bool:
+    """Whether this process writes the logs and results."""
+    return jax.process_index() == 0
+
+
+def are_several() -> bool:
+    return jax.process_count() > 1
+
+
+def primary_says(value: bool) -> bool:
+    """The primary's value, on every host. All hosts must call this, and wait for each other in it."""
+    return bool(multihost_utils.broadcast_one_to_all(np.array(value, np.int32))) if are_several() else value
+
+
+def on_primary(action: Callable[[], object]) -> None:
+    """Act on the primary while the others wait. If it fails, so do they."""
+    succeeded = False
+    try:
+        if is_primary():
+            action()
+        succeeded = True
+    finally:
+        agreed = primary_says(succeeded)
+    require(agreed, "Process 0 could not go on; its message gives the cause.")
+
+
+def preempted() -> bool:
+    """True on every host at the same poll, once any of them has had SIGTERM. It does not wait."""
+    return multihost_utils.reached_preemption_sync_point(next(_polls))

@@ -1,0 +1,120 @@
+"""Every metric of every method on one set of rows, with intervals and paired differences."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.special
+from jax import Array
+
+from cue_jax.data.packing import padded
+from cue_jax.functional import calibration, metrics, selective
+from cue_jax.functional.rows import as_rows
+from cue_jax.statistics import bootstrap
+
+BASELINE = "temperature"
+
+_OF_PROBABILITIES = {
+    "accuracy": metrics.accuracy,
+    "macro_f1": metrics.macro_f1,
+    "ece": calibration.expected_calibration_error,
+    "brier": metrics.brier_score,
+    "equal_mass_ece": calibration.equal_mass_calibration_error,
+    "classwise_ece": calibration.classwise_calibration_error,
+    "mce": calibration.maximum_calibration_error,
+    "aurc": selective.area_under_risk_coverage,
+    "auroc": selective.error_detection_auroc,
+}
+_UPPER_LIMITS = {"nll": np.inf, "brier": 2.0}
+
+
+def probabilities_of(logits: np.ndarray) -> np.ndarray:
+    """In float64, where confident rows do not all round to 1."""
+    return scipy.special.softmax(logits.astype(np.float64), -1)
+
+
+@jax.jit
+def _measure(logits: Array, labels: Array, weights: Array) -> dict[str, Array]:
+    """Each metric for each row of `weights`. What does not depend on them, such as sorting, is done once."""
+    probabilities = jax.nn.softmax(logits)
+
+    def once(weights: Array) -> dict[str, Array]:
+        rows = as_rows(probabilities, labels, None, weights)
+        return {
+            **{name: metric(probabilities, labels, weights=weights) for name, metric in _OF_PROBABILITIES.items()},
+            "nll": metrics.negative_log_likelihood(logits, labels, weights=weights),
+            "entropy": rows.mean(metrics.entropy(probabilities, normalize=True)),
+            "confidence": rows.mean(rows.confidence),
+        }
+
+    return jax.vmap(once)(weights)
+
+
+def _weighted(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+    # Rows of weight 0 round the size up, so that sets of similar size share a compiled function.
+    size = max(1 << (len(labels) - 1).bit_length(), 256)
+    arrays = padded(logits.astype(np.float32), size), padded(labels.astype(np.int32), size), padded(weights.T, size).T
+    return jax.device_get(_measure(*arrays))
+
+
+def measure(logits: np.ndarray, labels: np.ndarray, *, copies: int = 1) -> dict[str, float]:
+    """The point estimates. `copies` only sets the compiled shape."""
+    measured = _weighted(logits, labels, np.ones((copies, len(labels)), np.float32))
+    return {name: float(values[0]) for name, values in measured.items()}
+
+
+def reliability(logits: np.ndarray, labels: np.ndarray) -> dict[str, list[float]]:
+    bins = jax.jit(calibration.reliability_bins)(probabilities_of(logits).astype(np.float32), labels)
+    return {name: np.asarray(values).tolist() for name, values in bins._asdict().items()}
+
+
+def ece_noise_floor(bins: Mapping[str, list[float]]) -> float:
+    """The ECE to expect from a perfectly calibrated model with these counts and confidences."""
+    count, chance = np.rint(bins["count"]), np.clip(bins["confidence"], 1e-12, 1 - 1e-12)
+    # De Moivre: a binomial's mean absolute deviation is 2·k·(1 − p)·P(X = k), with k = ⌊np⌋ + 1.
+    above = np.floor(count * chance) + 1
+    filled, rest = count > 0, np.maximum(count - above, 0)
+    ways = scipy.special.gammaln(count + 1) - scipy.special.gammaln(above + 1) - scipy.special.gammaln(rest + 1)
+    deviation = 2 * above * np.exp(ways + above * np.log(chance) + (rest + 1) * np.log1p(-chance))
+    return float(deviation[filled].sum() / count.sum())
+
+
+def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -> dict[str, dict[str, Any]]:
+    """By method: the metrics, their intervals, and their differences from temperature scaling."""
+    sample, rows = bootstrap.sample_rows(len(labels), seed), len(labels)
+    parts: dict[str, list[dict[str, np.ndarray]]] = {method: [] for method in logits}
+    for counts in bootstrap.resample_counts(len(sample), seed):
+        for method, values in logits.items():
+            parts[method].append(_weighted(values[sample], labels[sample], counts))
+    resampled = {method: jax.tree.map(lambda *each: np.concatenate(each), *own) for method, own in parts.items()}
+    copies = len(counts) if len(sample) == rows else 1
+    estimates = {method: measure(values, labels, copies=copies) for method, values in logits.items()}
+
+    summary = {}
+    for method, own in estimates.items():
+        if own["accuracy"] in (0, 1):
+            del own["auroc"]  # Undefined without both right and wrong rows.
+        bins = reliability(logits[method], labels)
+        intervals = {
+            name: np.clip(bootstrap.interval(value, resampled[method][name], rows), 0, _UPPER_LIMITS.get(name, 1)).tolist()
+            for name, value in own.items()
+        }
+        summary[method] = {**own, "ece_noise_floor": ece_noise_floor(bins), "intervals": intervals, "reliability": bins}
+    for method in [method for method in logits if BASELINE in logits and method != BASELINE]:
+        summary[method][f"versus_{BASELINE}"] = {
+            name: {
+                "difference": (difference := value - estimates[BASELINE][name]),
+                "interval": bootstrap.interval(difference, resampled[method][name] - resampled[BASELINE][name], rows),
+            }
+            for name, value in estimates[method].items()
+            if name in estimates[BASELINE]
+        }
+    return summary
+
+
+def clearly_better(challenger: np.ndarray, incumbent: np.ndarray, labels: np.ndarray, seed: int) -> bool:
+    """Whether the challenger's logits have an NLL at least 1% lower, over the whole of the paired interval."""
+    new, old = (-scipy.special.log_softmax(each, -1)[np.arange(len(labels)), labels] for each in (challenger, incumbent))
+    gain = bootstrap.mean_with_interval(old - new, seed)["interval"]
+    return len(labels) >= 100 and bool(np.min(gain) > 0.01 * old.mean())
