@@ -13,7 +13,6 @@ from .errors import InputError as InputError
 from .errors import TrainingError as TrainingError
 from .explanation.results import Explanation as Explanation
 from .explanation.results import Word as Word
-from .explanation.settings import Explainer as Explainer
 from .functional.calibration import classwise_calibration_error as classwise_calibration_error
 from .functional.calibration import equal_mass_calibration_error as equal_mass_calibration_error
 from .functional.calibration import expected_calibration_error as expected_calibration_error
@@ -51,7 +50,7 @@ from .methods.released_cue import ReleasedCUE as ReleasedCUE
 from .methods.saliency_mixup import SaliencyMixup as SaliencyMixup
 from .methods.step import Loss as Loss
 from .methods.step import make_train_step as make_train_step
-from .workflows.assessment import Results as Results
+from .report.results import Results as Results
 from .workflows.calibrate import calibrate as calibrate
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.explain import explain as explain

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from cue_jax.errors import InputError
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
+_NUMBERS = re.compile(r"\[\n([-+.,\de\s]+)\]")
 
 
 def is_remote(path: PathLike) -> bool:
@@ -52,8 +54,14 @@ def write_text(path: epath.Path, text: str) -> None:
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
+def as_json(content: Any) -> str:
+    """Indented, but with each list of numbers on one line."""
+    text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
+    return _NUMBERS.sub(lambda match: f"[{' '.join(match[1].split())}]", text) + "\n"
+
+
 def write_json(path: epath.Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, as_json(content))
 
 
 def read_json(path: epath.Path) -> dict[str, Any]:

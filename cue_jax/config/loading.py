@@ -50,8 +50,14 @@ def run_config(name: files.PathLike, kind: type[Settings]) -> Settings:
         require(argument is None or takes_one, f"its get_config() takes no argument, but got {argument!r}.")
         settings = module.get_config() if argument is None else module.get_config(argument)
     except Exception as error:  # The file is the user's input, whatever it raises.
-        own = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == specification.origin]
+        own = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == specification.origin
+        ]
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"{path}{f', line {own[-1]}' if own else ''}: {cause}") from error
-    require(isinstance(settings, kind), f"{path} gives a {type(settings).__name__}; this command needs a {kind.__name__}.")
+    require(
+        isinstance(settings, kind), f"{path} gives a {type(settings).__name__}; this command needs a {kind.__name__}."
+    )
     return settings

@@ -75,7 +75,9 @@ def cme_sweep(tasks: Sequence[str], backbones: Sequence[str]) -> Sweep:
         name = ", ".join(pair)
         for method, accuracies in zip(("Cross-entropy", "CME"), published.CME_ACCURACY.get(pair, ()), strict=False):
             figures[name, method, split] = {"accuracy": accuracies[side] / 100}
-        for method, errors in zip(("Cross-entropy", "Cross-entropy, smoothed"), published.BASELINE_ECE.get(pair, ()), strict=False):
+        for method, errors in zip(
+            ("Cross-entropy", "Cross-entropy, smoothed"), published.BASELINE_ECE.get(pair, ()), strict=False
+        ):
             raw, scaled = errors[2 * side : 2 * side + 2]
             figures.setdefault((name, method, split), {}).update(ece=raw / 100, ece_temperature=scaled / 100)
     settings = {", ".join(pair): cme_recipe(*pair) for pair in pairs}

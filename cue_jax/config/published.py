@@ -1,4 +1,5 @@
 """The papers' own figures, which a sweep shows beside what it measures."""
+# ruff: noqa: E501
 
 # fmt: off
 # CUE's Table 1, as (accuracy, ECE): fine-tuned, label smoothing, MC dropout, Bayesian, CUE.

@@ -16,8 +16,6 @@ from cue_jax.methods.objective import Objective
 from cue_jax.methods.plugin import Plugin
 
 
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Logging:
     """What a run writes while it trains. None of it changes the result, so it may differ on a resume."""
@@ -108,7 +106,11 @@ def changed(settings: Any) -> Any:
         return describe(settings)
     kind = {"kind": type(settings).__name__} if isinstance(settings, Objective | Plugin) else {}
     own = {field.name: field for field in dataclasses.fields(settings)}
-    return kind | {name: changed(getattr(settings, name)) for name, field in own.items() if getattr(settings, name) != field.default}
+    return kind | {
+        name: changed(getattr(settings, name))
+        for name, field in own.items()
+        if getattr(settings, name) != field.default
+    }
 
 
 def digest(content: Any) -> str:

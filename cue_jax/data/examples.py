@@ -74,7 +74,9 @@ def entries(table: Table, columns: Columns) -> Iterator[Entry]:
             continue
         count = count or len(texts)
         if columns.choices and (len(texts) != count or count < 3):
-            raise InputError(f"{table.place(row.line)} has {len(texts) - 1} choices; every row needs the same number, and two or more.")
+            raise InputError(
+                f"{table.place(row.line)} has {len(texts) - 1} choices; every row needs the same number, and two or more."
+            )
         yield Entry(row, texts, None)
     if short:
         logger.warning("%s: the last cells are missing, and taken as empty, on %s.", table.name, _lines(table, short))
@@ -89,7 +91,14 @@ def report_skipped(table: Table, skipped: Mapping[str, Sequence[int]], total: in
         f"({_lines(table, broken)}). Quote the cells that hold the separator, or set --separator or --quoting.",
     )
     for reason, lines in skipped.items():
-        logger.warning("%s: skipped %s of %s rows: %s (%s).", table.name, f"{len(lines):,}", f"{total:,}", reason, _lines(table, lines))
+        logger.warning(
+            "%s: skipped %s of %s rows: %s (%s).",
+            table.name,
+            f"{len(lines):,}",
+            f"{total:,}",
+            reason,
+            _lines(table, lines),
+        )
 
 
 def read_examples(table: Table, options: ReadOptions, classes: Sequence[str] | None) -> Examples:
@@ -136,7 +145,10 @@ def read_examples(table: Table, options: ReadOptions, classes: Sequence[str] | N
 
 def _own_classes(table: Table, column: str, labels: Sequence[str], options: ReadOptions) -> Sequence[str]:
     classes = labelling.infer_classes(labels, options.label_map)
-    require(len(classes) > 1, f"{table.name}: training needs two classes, but {column!r} holds {listing(classes) or 'none'}.")
+    require(
+        len(classes) > 1,
+        f"{table.name}: training needs two classes, but {column!r} holds {listing(classes) or 'none'}.",
+    )
     require(
         len(classes) <= max(50, len(labels) / 2),
         f"{table.name}: {column!r} has {len(classes):,} different values in {len(labels):,} rows, so it "

@@ -57,5 +57,7 @@ def _plan(tokenized: Tokenized, lengths: np.ndarray, tiers: Sequence[int], token
         for start in range(0, len(rows), count):
             batch = rows[start : start + count]
             numbers = np.repeat(np.arange(len(batch)), [len(row) for row in batch])
-            layouts.append(Layout(tokenized, np.concatenate(batch), numbers, Shape(count, length, length // _TOKENS_A_SLOT)))
+            layouts.append(
+                Layout(tokenized, np.concatenate(batch), numbers, Shape(count, length, length // _TOKENS_A_SLOT))
+            )
     return layouts

@@ -3,7 +3,7 @@
 import json
 import logging
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,11 +31,17 @@ class SavedLogits(NamedTuple):
     labels: list[Any]
     texts: list[tuple[str, ...]]
     classes: tuple[str, ...]
+    # Each record's `row`, where it has one.
+    numbers: Sequence[Any] = ()
 
 
 def read_logits(name: files.PathLike, options: ReadOptions) -> SavedLogits:
     source = open_source(name)
-    saved = _from_npz(source, options) if source.start().startswith(b"PK") else _from_json(source.decoded(options.encoding), options)
+    saved = (
+        _from_npz(source, options)
+        if source.start().startswith(b"PK")
+        else _from_json(source.decoded(options.encoding), options)
+    )
     logits, place = saved.logits, saved.table.place
     require(len(logits), f"{name} has no rows.")
     require(logits.shape[1] > 1, f"{name} has one logit a row, and needs one for each class: write z as [0, z].")
@@ -48,7 +54,9 @@ def read_logits(name: files.PathLike, options: ReadOptions) -> SavedLogits:
     return saved._replace(classes=saved.classes if len(saved.classes) == len(nameless) else nameless)
 
 
-def labelled_logits(saved: SavedLogits, options: ReadOptions, classes: tuple[str, ...] | None = None) -> tuple[Examples, np.ndarray]:
+def labelled_logits(
+    saved: SavedLogits, options: ReadOptions, classes: tuple[str, ...] | None = None
+) -> tuple[Examples, np.ndarray]:
     """The rows that have a gold label, and their logits."""
     table = saved.table
     require(
@@ -85,7 +93,7 @@ def _from_json(source: Source, options: ReadOptions) -> SavedLogits:
     table = Table(source.name, (), _no_rows)
     keys = (simplified(options.label_column),) if options.label_column else _LABEL_KEYS
     logits: list[np.ndarray] = []
-    lines, labels, texts = [], [], []
+    lines, labels, texts, numbers = [], [], [], []
     classes: tuple[str, ...] = ()
     for line, record in records(source, json.JSONDecoder(strict=False)):
         record = {simplified(key): value for key, value in record.items()}
@@ -100,9 +108,10 @@ def _from_json(source: Source, options: ReadOptions) -> SavedLogits:
         fields = record.get("texts") if isinstance(record.get("texts"), list) else [record.get("text")]
         texts.append(tuple(as_text(field) for field in fields or () if field is not None))
         lines.append(line)
+        numbers.append(record.get("row"))
         if not classes and isinstance(record.get("probabilities"), dict):
             classes = tuple(record["probabilities"])
-    return SavedLogits(table, np.array(logits), lines, labels, texts, classes)
+    return SavedLogits(table, np.array(logits), lines, labels, texts, classes, numbers)
 
 
 def _from_npz(source: Source, options: ReadOptions) -> SavedLogits:
@@ -122,7 +131,9 @@ def _from_npz(source: Source, options: ReadOptions) -> SavedLogits:
     )
     classes = tuple(map(as_text, np.ravel(arrays.get("classes", ())).tolist()))
     table = Table(source.name, (), _no_rows, "row")
-    return SavedLogits(table, logits, list(range(1, len(logits) + 1)), labels.ravel().tolist(), [()] * len(logits), classes)
+    return SavedLogits(
+        table, logits, list(range(1, len(logits) + 1)), labels.ravel().tolist(), [()] * len(logits), classes
+    )
 
 
 def _numbers(values: Any, place: str) -> np.ndarray:

@@ -61,7 +61,11 @@ class Layout:
         """Each sequence's start in its row; each token's sequence and position."""
         lengths = self.tokenized.bounds[self.sequences + 1] - self.tokenized.bounds[self.sequences]
         owners = np.repeat(np.arange(len(lengths)), lengths)
-        return counted_within(self.rows, lengths), owners, np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+        return (
+            counted_within(self.rows, lengths),
+            owners,
+            np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners],
+        )
 
     def token_indices(self) -> tuple[np.ndarray, np.ndarray]:
         """Each token's index in `tokenized`, and into (rows, length), flattened."""

@@ -41,7 +41,10 @@ class Data:
     """The share of the training file that is cut for each missing split."""
 
     def __post_init__(self) -> None:
-        require(self.task is None or self.task in TASKS, f"There is no task {self.task!r}. {suggestion(str(self.task), TASKS)}")
+        require(
+            self.task is None or self.task in TASKS,
+            f"There is no task {self.task!r}. {suggestion(str(self.task), TASKS)}",
+        )
         require(self.max_rows is None or self.max_rows > 1, "data.max_rows must be at least 2.")
         require(0 < self.held_out < 0.5, "data.held_out must be above 0 and below 0.5.")
 

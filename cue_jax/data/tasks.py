@@ -57,7 +57,9 @@ TASKS = {
         _without_test("nyu-mll/glue", "qqp"),
         note="TwitterPPDB, QQP's out-of-domain split, is not on the hub; --data.ood takes its file.",
     ),
-    "snli": Task(_INFERENCE, _whole("stanfordnlp/snli", "plain_text") | _halves(_MNLI, None, "validation_matched", _OOD)),
+    "snli": Task(
+        _INFERENCE, _whole("stanfordnlp/snli", "plain_text") | _halves(_MNLI, None, "validation_matched", _OOD)
+    ),
     "sst2": Task(("negative", "positive"), _without_test("nyu-mll/glue", "sst2")),
     "swag": Task(None, _without_test("allenai/swag", "regular") | _halves("Rowan/hellaswag", None, "validation", _OOD)),
 }

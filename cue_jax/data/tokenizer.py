@@ -109,7 +109,13 @@ class Tokenizer:
         cut = np.array([bool(each.overflowing) for each in encodings]).reshape(len(examples), -1).any(-1)
         cut |= np.array([max(map(len, texts)) > self.max_length * _CHARACTERS_A_TOKEN for texts in examples])
         lengths = np.array([len(each) for each in encodings])
-        return joined("ids", np.int32), joined("type_ids", np.int8), ~joined("special_tokens_mask", bool), lengths, cut
+        return (
+            joined("ids", np.int32),
+            joined("type_ids", np.int8),
+            ~joined("special_tokens_mask", bool),
+            lengths,
+            cut,
+        )
 
 
 def _converted(folder: epath.Path) -> dict[str, bytes]:

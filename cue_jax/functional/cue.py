@@ -8,9 +8,7 @@ from jax.typing import ArrayLike
 from cue_jax.functional.masking import fill, floats, masked_mean, norm
 
 
-def cue_reconstruction(
-    reconstructed: ArrayLike, features: ArrayLike, *, where: ArrayLike | None = None
-) -> Array:
+def cue_reconstruction(reconstructed: ArrayLike, features: ArrayLike, *, where: ArrayLike | None = None) -> Array:
     """The mean of (e′ − e)² over rows and dimensions. Shapes: (rows, ..., width) twice → ().
 
     Summed over dimensions, as the paper writes it, this term drowns the others.

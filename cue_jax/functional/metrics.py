@@ -16,11 +16,7 @@ from cue_jax.functional.rows import as_rows
 
 
 def accuracy(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    *,
-    where: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
+    probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
     """The mean of [argmax p = y]. Shapes: (rows, classes), (rows,) → ().
 
@@ -32,11 +28,7 @@ def accuracy(
 
 
 def macro_f1(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    *,
-    where: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
+    probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
     """The mean over classes of 2·TP / (2·TP + FP + FN). Shapes: (rows, classes), (rows,) → ().
 
@@ -49,11 +41,7 @@ def macro_f1(
 
 
 def negative_log_likelihood(
-    logits: ArrayLike,
-    labels: ArrayLike,
-    *,
-    where: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
+    logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
     """The mean of −log softmax(logits)[y], in nats. Shapes: (rows, classes), (rows,) → ().
 
@@ -66,11 +54,7 @@ def negative_log_likelihood(
 
 
 def brier_score(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    *,
-    where: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
+    probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
     """The mean of Σₖ (pₖ − [y = k])², from 0 to 2. Shapes: (rows, classes), (rows,) → ()."""
     rows = as_rows(probabilities, labels, where, weights)

@@ -9,11 +9,7 @@ from cue_jax.functional.rows import Rows, as_rows
 
 
 def area_under_risk_coverage(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    *,
-    where: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
+    probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
     """AURC: the mean over rows i of the error rate among the rows at least as confident as i.
 
@@ -26,11 +22,7 @@ def area_under_risk_coverage(
 
 
 def error_detection_auroc(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    *,
-    where: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
+    probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
     """The chance that a right row is more confident than a wrong one, a tie counting half.
 

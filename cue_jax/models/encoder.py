@@ -26,7 +26,9 @@ def _norm(width: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.LayerNo
 
 
 def _linear(inputs: int, outputs: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, dtype=architecture.dtype, precision=PRECISION, kernel_init=INITIALIZER, rngs=rngs)
+    return nnx.Linear(
+        inputs, outputs, dtype=architecture.dtype, precision=PRECISION, kernel_init=INITIALIZER, rngs=rngs
+    )
 
 
 class Layer(nnx.Module):
@@ -53,7 +55,7 @@ class Layer(nnx.Module):
         def by_head(projected: Array) -> Array:
             return projected.reshape(*projected.shape[:2], settings.heads, -1)
 
-        queries, keys, values = by_head(self.query(askers)), by_head(self.key(states)), by_head(self.value(states))
+        queries, keys, values = (by_head(self.query(askers)), by_head(self.key(states)), by_head(self.value(states)))
         scores = jnp.einsum("rqhd,rkhd->rhqk", queries, keys, precision=PRECISION, preferred_element_type=jnp.float32)
         same_text = slots[:, None, :, None] == tokens.slots[:, None, None, :]
         attention = jax.nn.softmax(jnp.where(same_text, scores * queries.shape[-1] ** -0.5, -1e30))
@@ -104,7 +106,9 @@ class Encoder(nnx.Module):
         `probe` is added to the attention weights: the gradient by a zero probe is the gradient by them.
         """
         settings = self.architecture
-        call = functools.partial(Layer.__call__, index=index, first_only=index == settings.layers - 1 and not all_tokens)
+        call = functools.partial(
+            Layer.__call__, index=index, first_only=index == settings.layers - 1 and not all_tokens
+        )
         apply = jax.checkpoint(call) if settings.rematerialize else call
         return apply(self.layers[index % len(self.layers)], states, tokens, key, probe)
 

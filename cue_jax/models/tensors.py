@@ -25,9 +25,7 @@ def read_tensors(path: epath.Path) -> dict[str, np.ndarray]:
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or is not a safetensors file: {error}.") from error
     return {
-        name: np.frombuffer(view["data"], _FLOATS[view["dtype"]])
-        .reshape(view["shape"])
-        .astype(np.float32, copy=False)
+        name: np.frombuffer(view["data"], _FLOATS[view["dtype"]]).reshape(view["shape"]).astype(np.float32, copy=False)
         for name, view in stored
         if view["dtype"] in _FLOATS
     }

@@ -94,7 +94,9 @@ def _fill(
                 raise InputError(f"{checkpoint.name} lacks the tensor {name}.")
             return new_head(name, expected.shape)
         shape = expected.shape[::-1] if transposed else expected.shape
-        require(value.shape == shape, f"{checkpoint.name}: {name} has shape {value.shape}, but config.json implies {shape}.")
+        require(
+            value.shape == shape, f"{checkpoint.name}: {name} has shape {value.shape}, but config.json implies {shape}."
+        )
         require(np.isfinite(value).all(), f"{checkpoint.name}: {name} holds NaN or infinite values.")
         return np.ascontiguousarray(value.T) if transposed else value
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from cue_jax import files
@@ -38,6 +39,22 @@ class Calibration:
     rows: Mapping[str, int] = dataclasses.field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
+    def scaled(self, logits: np.ndarray) -> dict[str, np.ndarray]:
+        """Saved logits by method. A plug-in is not among them, as it needs the features."""
+        return {RAW: logits} | (
+            {} if self.temperature is None else {TEMPERATURE: logits / np.float32(self.temperature)}
+        )
+
+    def for_split(self, name: str, logits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The out-of-domain split also gets the temperature that was fitted for it."""
+        if name != "ood" or self.ood_temperature is None:
+            return logits
+        return logits | {"ood_temperature": logits[RAW] / np.float32(self.ood_temperature)}
+
+    def abstains(self, probabilities: np.ndarray) -> np.ndarray:
+        confidence = probabilities.max(-1)
+        return np.zeros(len(confidence), bool) if self.abstention is None else ~self.abstention.answers(confidence)
+
     def to_json(self) -> dict[str, Any]:
         content = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         del content["plugin_weights"]
@@ -60,7 +77,9 @@ class Calibration:
                 content[name] = content[name] and kind(**content[name])
             if content["plugin"] is not None:
                 content |= _plugin(folder, content)
-            return cls(**{field.name: content[field.name] for field in dataclasses.fields(cls) if field.name in content})
+            return cls(
+                **{field.name: content[field.name] for field in dataclasses.fields(cls) if field.name in content}
+            )
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / CALIBRATION} is damaged: {type(error).__name__}: {error}.") from error
 
@@ -68,8 +87,13 @@ class Calibration:
 def _plugin(folder: epath.Path, content: dict[str, Any]) -> dict[str, Any]:
     name = content["plugin"]["name"]
     if (kind := find_plugin(name)) is not None:
-        return {"plugin": kind(**content["plugin"]["settings"]), "plugin_weights": tensors.read_tensors(folder / PLUGIN)}
+        return {
+            "plugin": kind(**content["plugin"]["settings"]),
+            "plugin_weights": tensors.read_tensors(folder / PLUGIN),
+        }
     if content["method"] == name:
-        raise InputError(f"{folder} predicts with the plug-in {name!r}. Define or import its class, then use cue_jax.load.")
+        raise InputError(
+            f"{folder} predicts with the plug-in {name!r}. Define or import its class, then use cue_jax.load."
+        )
     logger.warning("%s has the plug-in %r, whose class is not defined here; it is left out.", folder, name)
     return {"plugin": None, "method": TEMPERATURE}

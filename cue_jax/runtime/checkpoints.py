@@ -35,7 +35,9 @@ class Checkpoints:
         """Save, unless this step is saved already. The `last` checkpoint replaces all the others."""
         if step not in self.steps:
             try:
-                self._checkpointer.save(step, arrays, force=True, custom_metadata={"notes": notes, "checksum": _checksum(arrays)})
+                self._checkpointer.save(
+                    step, arrays, force=True, custom_metadata={"notes": notes, "checksum": _checksum(arrays)}
+                )
             except (OSError, ValueError) as error:
                 cause = str(error).splitlines()[0].split(" [")[0]
                 raise TrainingError(
@@ -58,7 +60,9 @@ class Checkpoints:
                 raise
             except Exception as error:  # Damage shows as almost any error, depending on the file.
                 cause = f"{type(error).__name__}: {str(error)[:100]}".splitlines()[0]
-            logger.warning("%s is damaged (%s), so training goes back to the state before it.", self._folder / str(step), cause)
+            logger.warning(
+                "%s is damaged (%s), so training goes back to the state before it.", self._folder / str(step), cause
+            )
             hosts.on_primary(lambda step=step: self._set_aside(step))  # type: ignore[misc]
             self._checkpointer.reload()
         return None

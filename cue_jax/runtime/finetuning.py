@@ -93,7 +93,9 @@ def finetune_phase(
     def batch(number: int) -> Batch:
         examples, layout = plan(number)
         own_notes = None if notes is None else notes[examples]
-        return devices.place_batch(layout.for_devices(devices.count).batch(train.labels[examples], plan.batch_size, own_notes))
+        return devices.place_batch(
+            layout.for_devices(devices.count).batch(train.labels[examples], plan.batch_size, own_notes)
+        )
 
     return Phase(
         name="finetune",
@@ -135,7 +137,7 @@ def pilot_phase(classifier: Classifier, train: Labelled, config: Config, devices
 def make_optimizer(config: Config, updates: int) -> optax.GradientTransformation:
     warmup, rate = round(config.warmup * updates), config.learning_rate
     end = 0.0 if config.schedule == "linear" else rate
-    rising, after = optax.linear_schedule(0.0, rate, warmup), optax.linear_schedule(rate, end, updates - warmup)
+    rising, after = (optax.linear_schedule(0.0, rate, warmup), optax.linear_schedule(rate, end, updates - warmup))
     optimizer = optax.adamw(
         optax.join_schedules([rising, after], [warmup]),
         weight_decay=config.weight_decay,
@@ -143,4 +145,8 @@ def make_optimizer(config: Config, updates: int) -> optax.GradientTransformation
     )
     if config.clip_norm is not None:
         optimizer = optax.chain(optax.clip_by_global_norm(config.clip_norm), optimizer)
-    return optimizer if config.accumulation == 1 else optax.MultiSteps(optimizer, config.accumulation).gradient_transformation()
+    return (
+        optimizer
+        if config.accumulation == 1
+        else optax.MultiSteps(optimizer, config.accumulation).gradient_transformation()
+    )

@@ -1,6 +1,5 @@
 """Several processes that run one command together."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable
 
@@ -8,48 +7,30 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from cue_jax.config.cluster import Cluster
 from cue_jax.errors import InputError, require
 
 _LOOPBACK = ("127.", "localhost:", "[::1]")
 _polls = itertools.count()
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Cluster:
-    """Run on several hosts. Start the same command on each."""
-
-    distributed: bool = False
-    """Start jax.distributed. On a TPU pod or under Slurm it finds the other hosts by itself."""
-    coordinator: str | None = None
-    """Elsewhere: process 0's HOST:PORT."""
-    process_count: int | None = None
-    """Elsewhere: how many processes there are."""
-    process_id: int | None = None
-    """Elsewhere: this process's number, from 0."""
-    heartbeat_seconds: int = 100
-    """A process that is silent for this long counts as dead, and the others end with an error."""
-
-    def join(self) -> None:
-        explicit = [value is not None for value in (self.coordinator, self.process_count, self.process_id)]
-        require(self.distributed or not any(explicit), "--coordinator, --process-count and --process-id need --distributed.")
-        require(all(explicit) or not any(explicit), "Give all of --coordinator, --process-count and --process-id, or none.")
-        require(0 <= (self.process_id or 0) < (self.process_count or 1), "--process-id must be from 0 to one below --process-count.")
-        if not self.distributed:
-            return
-        try:
-            jax.distributed.initialize(
-                self.coordinator,
-                self.process_count,
-                self.process_id,
-                # Detection asks cloud metadata servers, and the coordinator would listen on every interface.
-                cluster_detection_method="deactivate" if all(explicit) else None,
-                coordinator_bind_address=self.coordinator if (self.coordinator or "").startswith(_LOOPBACK) else None,
-                heartbeat_timeout_seconds=self.heartbeat_seconds,
-            )
-        except ValueError as error:
-            raise InputError(
-                f"--distributed found no pod or Slurm job ({error}). Pass --coordinator, --process-count and --process-id."
-            ) from error
+def join(cluster: Cluster) -> None:
+    if not cluster.distributed:
+        return
+    try:
+        jax.distributed.initialize(
+            cluster.coordinator,
+            cluster.process_count,
+            cluster.process_id,
+            # Detection asks cloud metadata servers, and the coordinator would listen on every interface.
+            cluster_detection_method="deactivate" if cluster.coordinator else None,
+            coordinator_bind_address=cluster.coordinator if (cluster.coordinator or "").startswith(_LOOPBACK) else None,
+            heartbeat_timeout_seconds=cluster.heartbeat_seconds,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"--distributed found no pod or Slurm job ({error}). Pass --coordinator, --process-count and --process-id."
+        ) from error
 
 
 def is_primary() -> bool:

@@ -83,7 +83,10 @@ class Inference:
 
 @functools.lru_cache(32)
 def _compiled(
-    function: Callable[..., Array], static: tuple[tuple[str, Any], ...], structure: Any, replicated: jax.sharding.Sharding
+    function: Callable[..., Array],
+    static: tuple[tuple[str, Any], ...],
+    structure: Any,
+    replicated: jax.sharding.Sharding,
 ) -> Callable[..., Array]:
     def encode(weights: list[Array], *arguments: Any) -> Array:
         return function(jax.tree.unflatten(structure, weights), *arguments, **dict(static))

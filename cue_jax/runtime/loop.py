@@ -57,7 +57,9 @@ def fit(phase: Phase, folder: epath.Path, settings: Logging, devices: Devices) -
 
 
 def _named(tree: Any) -> Arrays:
-    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+    }
 
 
 class _Loop:
@@ -92,7 +94,9 @@ class _Loop:
                 if epoch_ended or stop or save:
                     self._save()
                 if stop:
-                    raise Interrupted(f"Stopped and saved at step {number:,} of {total:,}. The same command resumes.", stop)
+                    raise Interrupted(
+                        f"Stopped and saved at step {number:,} of {total:,}. The same command resumes.", stop
+                    )
             if self.best is None:
                 self.best = to_host(phase.result(self.state))
             self.leaves, at.finished = [], True
@@ -123,9 +127,15 @@ class _Loop:
         epoch, result = at.step // phase.steps_per_epoch, phase.result(self.state)
         figures, score = phase.evaluate(result)
         if not all(map(math.isfinite, figures.values())):
-            raise TrainingError(f"The dev loss is not finite after epoch {epoch}. Try a lower learning rate, in a new --out.")
+            raise TrainingError(
+                f"The dev loss is not finite after epoch {epoch}. Try a lower learning rate, in a new --out."
+            )
         log.add(at.step, epoch, figures)
-        logger.info("Epoch %d: %s.", epoch, ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items()))
+        logger.info(
+            "Epoch %d: %s.",
+            epoch,
+            ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items()),
+        )
         if score is None:
             return False
         if at.best_score is None or score < at.best_score:
@@ -162,7 +172,9 @@ class _Loop:
             return
         arrays, self.at = restored[0], _Position(**restored[1])
         if "best" in arrays:
-            self.best = to_host(jax.tree.unflatten(jax.tree.structure(result), [arrays["best"][name] for name in _named(result)]))
+            self.best = to_host(
+                jax.tree.unflatten(jax.tree.structure(result), [arrays["best"][name] for name in _named(result)])
+            )
         if "state" in arrays:
             self.leaves = [arrays["state"][name] for name in _named(state)]
             logger.info("%s resumes at step %s.", self.phase.title, f"{self.at.step:,}")

@@ -18,7 +18,6 @@ from cue_jax.runtime.loop import fit
 from cue_jax.runtime.phase import Phase
 
 
-
 def train_plugin(
     plugin: Plugin,
     head: Head,
@@ -34,7 +33,9 @@ def train_plugin(
     return to_host(jax.jit(plugin.finish)(weights, features, head))
 
 
-def plugin_phase(plugin: Plugin, head: Head, features: np.ndarray, labels: np.ndarray, seed: int, devices: Devices) -> Phase:
+def plugin_phase(
+    plugin: Plugin, head: Head, features: np.ndarray, labels: np.ndarray, seed: int, devices: Devices
+) -> Phase:
     per_epoch = -(-len(labels) // plugin.batch_size)
     epochs = max(plugin.epochs, -(-plugin.min_steps // per_epoch))
     size = round_up(-(-len(labels) // per_epoch), devices.count)
@@ -73,5 +74,3 @@ def plugin_phase(plugin: Plugin, head: Head, features: np.ndarray, labels: np.nd
         seed=seed,
         frozen=(head, features, labels.astype(np.int32)),
     )
-
-

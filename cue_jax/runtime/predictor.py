@@ -49,7 +49,9 @@ class Location:
         return cls(name, Checkpoint.open(own, name) if own.exists() else None, Calibration.load(folder), folder)
 
     def require_checkpoint(self) -> Checkpoint:
-        require(self.checkpoint, f"{self.name} was calibrated from logits and holds no model; pass it rows with --logits.")
+        require(
+            self.checkpoint, f"{self.name} was calibrated from logits and holds no model; pass it rows with --logits."
+        )
         assert self.checkpoint is not None
         return self.checkpoint
 
@@ -64,6 +66,7 @@ class Predictor:
 
     @classmethod
     def load(cls, location: Location, *, dtype: str = "float32", devices: Devices | None = None) -> "Predictor":
+        require(dtype in ("float32", "bfloat16"), f"dtype must be float32 or bfloat16, not {dtype!r}.")
         checkpoint = location.require_checkpoint()
         classifier = weights.load_classifier(checkpoint, dtype=dtype)
         calibration = location.calibration or Calibration(classes=checkpoint.labels)
@@ -73,7 +76,9 @@ class Predictor:
     @functools.cached_property
     def readout(self) -> Readout:
         fitted = self.calibration
-        return jax.device_put(Readout(to_host(self.classifier.head), fitted.temperature, fitted.plugin_weights, fitted.plugin))
+        return jax.device_put(
+            Readout(to_host(self.classifier.head), fitted.temperature, fitted.plugin_weights, fitted.plugin)
+        )
 
     def calibrated(self, **changes: object) -> "Predictor":
         return dataclasses.replace(self, calibration=dataclasses.replace(self.calibration, **changes))  # type: ignore[arg-type]
@@ -82,7 +87,9 @@ class Predictor:
         """The classes of rows like this one, which has to suit the model's head."""
         name, choices = self.checkpoint.name, len(texts) - 1
         if self.checkpoint.multiple_choice:
-            require(choices > 1, f"{name} is a multiple-choice model: each row needs a context and two or more choices.")
+            require(
+                choices > 1, f"{name} is a multiple-choice model: each row needs a context and two or more choices."
+            )
             return tuple(map(str, range(choices)))
         require(choices < 2, f"{name} classifies a text or a pair, but the rows are multiple choice.")
         return self.calibration.classes
@@ -97,5 +104,9 @@ class Predictor:
         return probabilities_of(self.readout.all_logits(features, method)[method])
 
     def save_model(self, folder: epath.Path) -> None:
-        weights.save_classifier(folder, self.classifier, self.checkpoint.for_labels(() if self.checkpoint.multiple_choice else self.calibration.classes))
+        weights.save_classifier(
+            folder,
+            self.classifier,
+            self.checkpoint.for_labels(() if self.checkpoint.multiple_choice else self.calibration.classes),
+        )
         self.tokenizer.save(folder)

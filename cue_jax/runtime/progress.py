@@ -34,7 +34,9 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[
                 rich.progress.TimeRemainingColumn(),
                 rich.progress.TextColumn("left  {task.fields[note]}" if total else "", markup=False),
             )
-            with rich.progress.Progress(*columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as bar:
+            with rich.progress.Progress(
+                *columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False
+            ) as bar:
                 task = bar.add_task(title, total=total, completed=done, note="")
                 yield lambda done, note="": bar.update(task, completed=done, note=note)
         else:

@@ -30,6 +30,21 @@ def is_run(folder: epath.Path) -> bool:
     return folder.is_dir() and (folder / MANIFEST).exists()
 
 
+def owns(path: epath.Path) -> bool:
+    """Whether a run or a Hugging Face folder keeps, or will keep, a file of its own at this path."""
+    path = path if files.is_remote(path) else path.resolve()
+    for folder in (folder for folder in list(path.parents)[:3] if folder.name):
+        first = path.relative_to(folder).parts[0]
+        if first in (MANIFEST, "sweep.json", "tables.csv", "cells", *_TAKEN) and is_run(folder):
+            return True
+    return (
+        path.suffix == ".json"
+        and path.exists()
+        and (path.parent / "config.json").exists()
+        and any(path.parent.glob("*.safetensors"))
+    )
+
+
 def read_versioned(path: epath.Path) -> dict[str, Any]:
     content = files.read_json(path)
     version = content.get("format")
@@ -42,9 +57,7 @@ def read_versioned(path: epath.Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def claim(
-    out: files.PathLike, command: str, identity: Mapping[str, Any], config: Any = None
-) -> Iterator[epath.Path]:
+def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], config: Any = None) -> Iterator[epath.Path]:
     """Hold a folder for writing. It is new, or it holds a run of the same `identity`, which goes on."""
     folder = files.as_path(out)
     with contextlib.ExitStack() as held:
@@ -57,9 +70,13 @@ def claim(
                 try:
                     held.enter_context(filelock.FileLock(folder / _LOCK, blocking=False))
                 except filelock.Timeout as error:
-                    raise InputError(f"Another process is writing to {out}. Wait for it, or pick another --out.") from error
+                    raise InputError(
+                        f"Another process is writing to {out}. Wait for it, or pick another --out."
+                    ) from error
                 _require_free(folder, command, identity)
-            for leftover in (path for path in folder.iterdir() if path.name.startswith(".") and path.suffix == files.PARTIAL):
+            for leftover in (
+                path for path in folder.iterdir() if path.name.startswith(".") and path.suffix == files.PARTIAL
+            ):
                 files.remove(leftover)
             if not is_run(folder):
                 version = importlib.metadata.version("cue-jax")
@@ -76,9 +93,14 @@ def _require_free(folder: epath.Path, command: str, identity: Mapping[str, Any])
         require(not taken, f"{folder} already holds {listing(taken)}. Pick another --out.")
         return
     manifest = read_versioned(folder / MANIFEST)
-    require(manifest.get("command") == command, f"{folder} holds a `{manifest.get('command')}` run. Pick another --out.")
+    require(
+        manifest.get("command") == command, f"{folder} holds a `{manifest.get('command')}` run. Pick another --out."
+    )
     changes = differences(manifest.get("identity"), identity)
-    require(not changes, f"{folder} holds a different run: {'; '.join(changes)}. Pick another --out, or undo the change to resume.")
+    require(
+        not changes,
+        f"{folder} holds a different run: {'; '.join(changes)}. Pick another --out, or undo the change to resume.",
+    )
 
 
 def differences(old: Any, new: Any, name: str = "") -> list[str]:
@@ -87,7 +109,9 @@ def differences(old: Any, new: Any, name: str = "") -> list[str]:
         return [] if old == new else [f"{name} was {_brief(old)} and is now {_brief(new)}"]
     if old.get("kind") != new.get("kind"):
         return differences(old.get("kind"), new.get("kind"), name)
-    return [change for key in old if key in new for change in differences(old[key], new[key], f"{name}.{key}".lstrip("."))]
+    return [
+        change for key in old if key in new for change in differences(old[key], new[key], f"{name}.{key}".lstrip("."))
+    ]
 
 
 def _brief(value: Any) -> str:

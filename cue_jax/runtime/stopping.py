@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from cue_jax.runtime import hosts
 
 
-
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], int | None]]:
     """Yield a function that gives the signal's number once it is time to stop."""

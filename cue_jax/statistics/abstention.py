@@ -33,6 +33,17 @@ class Abstention:
         """How many answered rows it takes to show the limit, if none of them is wrong."""
         return _rows_needed(self.max_risk, 1 - self.assurance)
 
+    def why_none(self) -> str:
+        """Why there is no threshold, and what is within reach."""
+        goal = f"No threshold can be shown to keep errors within {self.max_risk * 100:g}%, so every row abstains."
+        if self.rows < self.rows_needed:
+            goal += f" That takes at least {self.rows_needed:,} rows to choose it by, and there are {self.rows:,}."
+        else:
+            goal += f" Even the surest of the {self.rows:,} rows that choose it are too few, or wrong too often."
+        if self.reachable_risk is None or self.reachable_coverage is None:
+            return goal
+        return f"{goal} Within reach: --max-risk {self.reachable_risk:g}, answering about {self.reachable_coverage:.0%} of rows."
+
     def answers(self, confidence: np.ndarray) -> np.ndarray:
         return confidence >= (np.inf if self.threshold is None else self.threshold)
 

@@ -54,7 +54,7 @@ def _measure(logits: Array, labels: Array, weights: Array) -> dict[str, Array]:
 def _weighted(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
     # Rows of weight 0 round the size up, so that sets of similar size share a compiled function.
     size = max(1 << (len(labels) - 1).bit_length(), 256)
-    arrays = padded(logits.astype(np.float32), size), padded(labels.astype(np.int32), size), padded(weights.T, size).T
+    arrays = (padded(logits.astype(np.float32), size), padded(labels.astype(np.int32), size), padded(weights.T, size).T)
     return jax.device_get(_measure(*arrays))
 
 
@@ -97,7 +97,9 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
             del own["auroc"]  # Undefined without both right and wrong rows.
         bins = reliability(logits[method], labels)
         intervals = {
-            name: np.clip(bootstrap.interval(value, resampled[method][name], rows), 0, _UPPER_LIMITS.get(name, 1)).tolist()
+            name: np.clip(
+                bootstrap.interval(value, resampled[method][name], rows), 0, _UPPER_LIMITS.get(name, 1)
+            ).tolist()
             for name, value in own.items()
         }
         summary[method] = {**own, "ece_noise_floor": ece_noise_floor(bins), "intervals": intervals, "reliability": bins}
@@ -115,6 +117,8 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
 
 def clearly_better(challenger: np.ndarray, incumbent: np.ndarray, labels: np.ndarray, seed: int) -> bool:
     """Whether the challenger's logits have an NLL at least 1% lower, over the whole of the paired interval."""
-    new, old = (-scipy.special.log_softmax(each, -1)[np.arange(len(labels)), labels] for each in (challenger, incumbent))
+    new, old = (
+        -scipy.special.log_softmax(each, -1)[np.arange(len(labels)), labels] for each in (challenger, incumbent)
+    )
     gain = bootstrap.mean_with_interval(old - new, seed)["interval"]
     return len(labels) >= 100 and bool(np.min(gain) > 0.01 * old.mean())

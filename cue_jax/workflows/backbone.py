@@ -45,13 +45,19 @@ def read_splits(config: Config) -> dict[str, Examples]:
     else:
         logger.warning("%s has other classes than the data, so its output layer is replaced.", config.model)
         return splits
-    return {name: dataclasses.replace(split, labels=order[split.labels], classes=checkpoint.labels) for name, split in splits.items()}
+    return {
+        name: dataclasses.replace(split, labels=order[split.labels], classes=checkpoint.labels)
+        for name, split in splits.items()
+    }
 
 
 def identity(config: Config, splits: Splits) -> dict[str, Any]:
     """What has to be the same for a run to resume."""
     settings = {name: value for name, value in describe(config).items() if name not in _FREE_TO_CHANGE}
-    rows = {name: splits[name].fingerprint() if name in splits else None for name in ("train", "dev", "test", "ood", "ood_dev")}
+    rows = {
+        name: splits[name].fingerprint() if name in splits else None
+        for name in ("train", "dev", "test", "ood", "ood_dev")
+    }
     return settings | {"weights": weights_fingerprint(Location.open(config.model).require_checkpoint()), "data": rows}
 
 
@@ -78,13 +84,18 @@ def finetuned(config: Config, splits: Splits, folder: epath.Path, devices: Devic
 
 def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devices) -> None:
     start = Location.open(config.model)
-    checkpoint, labels = start.require_checkpoint(), () if splits["train"].multiple_choice else splits["train"].classes
+    checkpoint, labels = (
+        start.require_checkpoint(),
+        () if splits["train"].multiple_choice else splits["train"].classes,
+    )
     tokenizer = Tokenizer.load(checkpoint, config.max_length, saved_by_us=start.run is not None)
     train, dev = (Labelled(tokenizer(splits[name].texts), splits[name].labels) for name in ("train", "dev"))
     for name, split in (("train", train), ("dev", dev)):
         report_truncated(int(split.tokenized.truncated.sum()), len(split.labels), name, tokenizer.max_length)
     logger.info("Fine-tuning %s on %s examples, on %s.", config.model, f"{len(train.labels):,}", devices)
-    classifier = weights.load_backbone(checkpoint, labels, config.seed, dtype=config.dtype, rematerialize=config.rematerialize)
+    classifier = weights.load_backbone(
+        checkpoint, labels, config.seed, dtype=config.dtype, rematerialize=config.rematerialize
+    )
     classifier = finetune(classifier, train, dev, config, folder, devices)
 
     def save() -> None:
@@ -97,4 +108,10 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
 
 def report_truncated(count: int, total: int, source: str, max_length: int) -> None:
     if count:
-        logger.warning("%s: %s of %s rows are longer than %d tokens and were truncated.", source, f"{count:,}", f"{total:,}", max_length)
+        logger.warning(
+            "%s: %s of %s rows are longer than %d tokens and were truncated.",
+            source,
+            f"{count:,}",
+            f"{total:,}",
+            max_length,
+        )

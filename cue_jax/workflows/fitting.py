@@ -30,7 +30,7 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
 
 def with_temperature(calibration: Calibration, logits: np.ndarray, labels: np.ndarray) -> Calibration:
-    temperature, rows = fit_temperature(logits, labels), f"{len(labels):,} fitting row{'s' * (len(labels) != 1)}"
+    temperature, rows = (fit_temperature(logits, labels), f"{len(labels):,} fitting row{'s' * (len(labels) != 1)}")
     fitted = dataclasses.replace(calibration, method=TEMPERATURE, temperature=temperature, rows={"fit": len(labels)})
     if (logits.argmax(-1) == labels).all():
         return warned(fitted, f"The model is right on all {rows}, so they cannot fit a temperature; it stays 1.")
@@ -43,7 +43,9 @@ def with_temperature(calibration: Calibration, logits: np.ndarray, labels: np.nd
     if len(labels) < _FEW_ROWS:
         return warned(fitted, f"The temperature rests on only {rows}; a few hundred give a steadier one.")
     if temperature <= 1:
-        logger.info("The temperature is %g: the model is not overconfident, so there is no entropy to add.", temperature)
+        logger.info(
+            "The temperature is %g: the model is not overconfident, so there is no entropy to add.", temperature
+        )
     return fitted
 
 
@@ -55,14 +57,18 @@ def with_method(calibration: Calibration, logits: Logits, labels: np.ndarray, se
     return calibration
 
 
-def with_rules(calibration: Calibration, fit: Logits, held_out: Logits, labels: np.ndarray, wanted: Guarantees) -> Calibration:
+def with_rules(
+    calibration: Calibration, fit: Logits, held_out: Logits, labels: np.ndarray, wanted: Guarantees
+) -> Calibration:
     """The abstention threshold and the label sets, from rows that nothing else was fitted on."""
     probabilities = probabilities_of(held_out[calibration.method])
     calibration = dataclasses.replace(calibration, rows={**calibration.rows, "rules": len(labels)})
     if wanted.max_risk is not None:
         reference = probabilities_of(fit[calibration.method]).max(-1)
         correct = probabilities.argmax(-1) == labels
-        rule = choose_threshold(probabilities.max(-1), correct, reference, max_risk=wanted.max_risk, assurance=wanted.assurance)
+        rule = choose_threshold(
+            probabilities.max(-1), correct, reference, max_risk=wanted.max_risk, assurance=wanted.assurance
+        )
         calibration = dataclasses.replace(calibration, abstention=rule)
         if rule.threshold is None:
             calibration = warned(calibration, rule.why_none())

@@ -9,9 +9,11 @@ from cue_jax.config.loading import run_config
 from cue_jax.config.sweep import Method, Sweep
 from cue_jax.config.training import changed
 from cue_jax.methods.objective import Objective
+from cue_jax.report.comparison import write_comparison
 from cue_jax.runtime import hosts, run_folder
 from cue_jax.runtime.devices import Devices
 from cue_jax.workflows.sweeping.cells import Cell, Runner, Setting
+from cue_jax.workflows.sweeping.comparing import compare
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +33,6 @@ def sweep(config: Sweep | files.PathLike, out: files.PathLike, *, dry_run: bool 
     with run_folder.claim(out, "sweep", {}):
         runner = Runner(Devices())
         measured = {setting.name: _run_setting(plan, setting, runner) for setting in settings}
-        from cue_jax.report.comparison import write_comparison
-        from cue_jax.workflows.sweeping.comparing import compare
-
         results = compare(plan, measured, str(runner.devices))
         hosts.on_primary(lambda: write_comparison(folder, results))
     return results
@@ -58,7 +57,11 @@ def _trials(plan: Sweep, setting: Setting, method: Method) -> list[Cell]:
 def _choose(plan: Sweep, method: Method, trials: list[dict[str, Any]]) -> Objective:
     """By dev ECE, among those that keep their accuracy: a model that has learnt nothing is well calibrated too."""
     dev = [trial["splits"]["dev"] for trial in trials]
-    eligible = [index for index, own in enumerate(dev) if own["accuracy"] >= max(x["accuracy"] for x in dev) - plan.accuracy_margin]
+    eligible = [
+        index
+        for index, own in enumerate(dev)
+        if own["accuracy"] >= max(x["accuracy"] for x in dev) - plan.accuracy_margin
+    ]
     return method.objectives[min(eligible, key=lambda index: dev[index]["ece"], default=0)]
 
 

@@ -1,6 +1,6 @@
 """Two cells of CUE's Table 1 at full size, with its ablations: one fine-tune each, then five seeds.
 
-    CUE_DATA_DIR=data cue-jax sweep --config results/cue_cells/config.py --out runs/cue_cells
+CUE_DATA_DIR=data cue-jax sweep --config results/cue_cells/config.py --out runs/cue_cells
 """
 
 import dataclasses
@@ -28,7 +28,11 @@ def get_config() -> cue_jax.Sweep:
         )
         for (task, backbone), (train, dev, test) in files.items()
     }
-    table, ablations = (cue_jax.cue_sweep(["cola", "emotion"], ["bert", "distilbert"], ablations=flag) for flag in (False, True))
-    methods = {name: method for name, method in {**table.methods, **ablations.methods}.items() if name != "Label smoothing"}
+    table, ablations = (
+        cue_jax.cue_sweep(["cola", "emotion"], ["bert", "distilbert"], ablations=flag) for flag in (False, True)
+    )
+    methods = {
+        name: method for name, method in {**table.methods, **ablations.methods}.items() if name != "Label smoothing"
+    }
     methods["MC dropout"] = dataclasses.replace(methods["MC dropout"], max_seeds=1)
     return dataclasses.replace(table, settings=settings, methods=methods, one_finetune=True)

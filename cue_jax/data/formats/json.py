@@ -87,7 +87,7 @@ class _Scanner:
 
     def value(self) -> tuple[int, Any]:
         self.peek()
-        line, too_deep = self.line, f"{self.name}, line {self.line} nests deeper than the limit of {MAX_NESTING}."
+        line, too_deep = (self.line, f"{self.name}, line {self.line} nests deeper than the limit of {MAX_NESTING}.")
         while True:
             try:
                 value, end = self.decoder.raw_decode(self.window, self.position)

@@ -2,9 +2,4 @@
 
 from cue_jax.models.families import albert, bert, distilbert, roberta
 
-FAMILIES = {
-    "albert": albert.FAMILY,
-    "bert": bert.FAMILY,
-    "distilbert": distilbert.FAMILY,
-    "roberta": roberta.FAMILY,
-}
+FAMILIES = {"albert": albert.FAMILY, "bert": bert.FAMILY, "distilbert": distilbert.FAMILY, "roberta": roberta.FAMILY}

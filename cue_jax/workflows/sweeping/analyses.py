@@ -58,4 +58,7 @@ def loss_curves(log: Sequence[Record]) -> dict[str, Any]:
     records = [record for record in log if "loss" in record and record["phase"] == log[-1]["phase"]]
     names = [name for name in (records[0] if records else ()) if name not in ("phase", "epoch", "gradient_norm")]
     parts = min(len(records), _CURVE_POINTS)
-    return {name: [float(f"{part.mean():.4g}") for part in np.array_split([record[name] for record in records], parts)] for name in names}
+    return {
+        name: [float(f"{part.mean():.4g}") for part in np.array_split([record[name] for record in records], parts)]
+        for name in names
+    }

@@ -75,7 +75,9 @@ class Cell:
         afterwards = self.method.afterwards
         if afterwards is None:
             return self.finetune_folder / ("temperature" if self.method.temperature else "raw")
-        return self.finetune_folder / f"{slug(type(afterwards).__name__)}-seed-{self.seed}-{digest(changed(afterwards))}"
+        return (
+            self.finetune_folder / f"{slug(type(afterwards).__name__)}-seed-{self.seed}-{digest(changed(afterwards))}"
+        )
 
     def result(self) -> dict[str, Any] | None:
         path = self.folder / "result.json"
@@ -94,8 +96,12 @@ class Runner:
         if (finished := cell.result()) is not None:
             return finished
         predictor, splits = self._finetuned(cell), cell.setting.splits
-        raw = {name: predictor.readout.all_logits(self._encode(cell, name)[1])[RAW] for name in splits if name != "train"}
-        temperatures = {name: fit_temperature(raw[name], splits[name].labels) for name in ("dev", "ood_dev") if name in raw}
+        raw = {
+            name: predictor.readout.all_logits(self._encode(cell, name)[1])[RAW] for name in splits if name != "train"
+        }
+        temperatures = {
+            name: fit_temperature(raw[name], splits[name].labels) for name in ("dev", "ood_dev") if name in raw
+        }
         logits, extras = self._afterwards(cell, raw, temperatures["dev"])
 
         measured: dict[str, Any] = {}
@@ -132,14 +138,20 @@ class Runner:
         hosts.on_primary(finish)
         return result
 
-    def _afterwards(self, cell: Cell, raw: dict[str, np.ndarray], temperature: float) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    def _afterwards(
+        self, cell: Cell, raw: dict[str, np.ndarray], temperature: float
+    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """The method's logits by split, and its analyses."""
         predictor, splits, afterwards = self._predictor, cell.setting.splits, cell.method.afterwards
         reported = [name for name in ("test", "ood") if name in splits]
         if afterwards is None:
-            return {name: raw[name] / (temperature if cell.method.temperature else 1) for name in ("dev", *reported)}, {}
+            return {
+                name: raw[name] / (temperature if cell.method.temperature else 1) for name in ("dev", *reported)
+            }, {}
         if isinstance(afterwards, MCDropout):
-            passes = {name: dropout_passes(predictor, *self._encode(cell, name), afterwards, cell.seed) for name in reported}
+            passes = {
+                name: dropout_passes(predictor, *self._encode(cell, name), afterwards, cell.seed) for name in reported
+            }
             extras = {"dropout_auroc": analyses.dropout_auroc(passes["test"], splits["test"].labels)}
             return {name: mean_logits(values) for name, values in passes.items()}, extras
         plugin = afterwards.tuned(temperature)
@@ -155,13 +167,17 @@ class Runner:
         )
         readout = predictor.calibrated(plugin=plugin, plugin_weights=weights).readout
         logits = {name: readout.all_logits(self._encode(cell, name)[1])[plugin.name] for name in ("dev", *reported)}
-        return logits, {"removal": analyses.dimension_removal(readout, self._encode(cell, "test")[1], splits["test"].labels)}
+        return logits, {
+            "removal": analyses.dimension_removal(readout, self._encode(cell, "test")[1], splits["test"].labels)
+        }
 
     def _finetuned(self, cell: Cell) -> Predictor:
         if self._folder != cell.finetune_folder:
             self._folder, self._encoded = cell.finetune_folder, {}
             vars(self).pop("_predictor", None)  # Free the last model first.
-            self._predictor: Predictor = backbone.finetuned(cell.config, cell.setting.splits, cell.finetune_folder, self.devices)
+            self._predictor: Predictor = backbone.finetuned(
+                cell.config, cell.setting.splits, cell.finetune_folder, self.devices
+            )
             hosts.on_primary(lambda: files.remove(cell.finetune_folder / "checkpoints"))
         return self._predictor
 

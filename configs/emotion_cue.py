@@ -1,0 +1,13 @@
+"""CUE on Emotion, which a laptop can run. The backbones are bert, roberta, distilbert and albert.
+
+    python train.py --config configs/emotion_cue.py
+    python train.py --config configs/emotion_cue.py:roberta
+
+Published for BERT: accuracy 0.930, and ECE 0.0335 before CUE and 0.0289 after.
+"""
+
+import cue_jax
+
+
+def get_config(backbone: str = "bert") -> cue_jax.Config:
+    return cue_jax.cue_recipe("emotion", backbone)

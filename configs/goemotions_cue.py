@@ -1,0 +1,13 @@
+"""CUE on GoEmotions' single-label rows. The backbones are bert, roberta, distilbert and albert.
+
+    python train.py --config configs/goemotions_cue.py
+    python train.py --config configs/goemotions_cue.py:roberta
+
+Published for BERT: accuracy 0.627, and ECE 0.0537 before CUE and 0.0326 after.
+"""
+
+import cue_jax
+
+
+def get_config(backbone: str = "bert") -> cue_jax.Config:
+    return cue_jax.cue_recipe("goemotions", backbone)

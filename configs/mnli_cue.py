@@ -1,0 +1,13 @@
+"""CUE on MultiNLI, which needs an accelerator. The backbones are bert, roberta, distilbert and albert.
+
+    python train.py --config configs/mnli_cue.py
+    python train.py --config configs/mnli_cue.py:roberta
+
+Published for BERT: accuracy 0.829, and ECE 0.0321 before CUE and 0.0262 after.
+"""
+
+import cue_jax
+
+
+def get_config(backbone: str = "bert") -> cue_jax.Config:
+    return cue_jax.cue_recipe("mnli", backbone)

@@ -1,0 +1,13 @@
+"""CME on SNLI, tested out of domain on MultiNLI. It needs an accelerator to finish in hours.
+
+    python train.py --config configs/snli_cme.py
+    python train.py --config configs/snli_cme.py:roberta
+
+Published for BERT: accuracy 0.902 on SNLI and 0.738 on MultiNLI.
+"""
+
+import cue_jax
+
+
+def get_config(backbone: str = "bert") -> cue_jax.Config:
+    return cue_jax.cme_recipe("snli", backbone)

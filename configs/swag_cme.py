@@ -1,0 +1,13 @@
+"""CME on SWAG (multiple choice), tested out of domain on HellaSwag. It needs an accelerator.
+
+    python train.py --config configs/swag_cme.py
+    python train.py --config configs/swag_cme.py:roberta
+
+Published for BERT: accuracy 0.789 on SWAG and 0.348 on HellaSwag.
+"""
+
+import cue_jax
+
+
+def get_config(backbone: str = "bert") -> cue_jax.Config:
+    return cue_jax.cme_recipe("swag", backbone)

@@ -1,0 +1,3 @@
+from cue_jax.cli import main
+
+main()

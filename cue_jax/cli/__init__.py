@@ -1,0 +1,77 @@
+"""The command line: picks a command, sets up the process, and turns errors into messages and exit codes.
+
+Nothing heavy is imported until a command runs, so `cue-jax --help` is quick.
+"""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cue_jax.errors import InputError, Interrupted, TrainingError, suggestion
+
+COMMANDS = {
+    "train": "Fine-tune a classifier, calibrate it and evaluate it.",
+    "calibrate": "Calibrate a trained classifier, and choose when it abstains.",
+    "evaluate": "Measure accuracy and calibration on labelled rows.",
+    "predict": "Give each row a label, probabilities and an abstain decision.",
+    "explain": "Find the words behind each row's uncertainty.",
+    "sweep": "Compare methods over seeds, and write tables and figures.",
+    "export": "Write a Hugging Face folder that PyTorch loads.",
+}
+USAGE = "\n".join(
+    [
+        "usage: cue-jax COMMAND [OPTIONS]\n",
+        "Make a text classifier's confidence trustworthy, and see why it is unsure.\n",
+        *(f"  {name:<11}{summary}" for name, summary in COMMANDS.items()),
+        "\n`cue-jax COMMAND --help` lists a command's options. To try it: cue-jax train --config quickstart",
+    ]
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Exits with 0, with 2 for a wrong call or bad input, 1 for a failed run, or 128 + N after signal N."""
+    sys.exit(run(sys.argv[1:] if arguments is None else arguments))
+
+
+def run(arguments: Sequence[str]) -> int:
+    command, *rest = arguments or [""]
+    if command in ("", "-h", "--help", "help"):
+        print(USAGE, file=sys.stdout if command else sys.stderr)
+        return 0 if command else 2
+    if command == "--version":
+        from importlib import metadata
+
+        print(f"cue-jax {metadata.version('cue-jax')}")
+        return 0
+
+    from cue_jax.cli.messages import messages_on_standard_error
+
+    logger = logging.getLogger("cue_jax")
+    with messages_on_standard_error():
+        try:
+            if command not in COMMANDS:
+                raise InputError(f"There is no command {command!r}. {suggestion(command, COMMANDS)}")
+            module = importlib.import_module("cue_jax.cli.training" if command == "train" else "cue_jax.cli.commands")
+            module.run(command, rest)
+        except BrokenPipeError:
+            # The reader, such as `head`, has all that it wants. Python would fail again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except Interrupted as stop:
+            logger.info("%s", stop)
+            return 128 + stop.signal_number
+        except KeyboardInterrupt:
+            logger.info("Stopped.")
+            return 128 + signal.SIGINT
+        except (InputError, TrainingError, OSError) as error:
+            logger.error(
+                "%s", f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+            )
+            bad_path = isinstance(
+                error, FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError | PermissionError
+            )
+            return 2 if isinstance(error, InputError) or bad_path else 1
+    return 0

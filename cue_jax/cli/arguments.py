@@ -1,0 +1,180 @@
+"""The options of every command but `train`. Docstrings here are the text of `--help`."""
+
+import dataclasses
+from typing import Annotated, Literal
+
+import tyro
+
+from cue_jax.config.cluster import Cluster
+from cue_jax.config.guarantees import Guarantees
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.table import Row, Table
+from cue_jax.errors import require
+from cue_jax.methods.mc_dropout import MCDropout
+
+# Left out, it is None; typed, even "None" is text.
+Text = Annotated[str | None, tyro.conf.DisallowNone]
+
+_options = dataclasses.dataclass(frozen=True, kw_only=True)
+
+
+@_options
+class Running:
+    """How the model runs."""
+
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of the encoder's matrix products."""
+    seed: int = 0
+    """Fixes whatever is random: splits, resamples and masks."""
+
+
+@_options
+class Dropout:
+    """MC dropout, reported beside the usual prediction."""
+
+    mc_dropout: Annotated[int | None, tyro.conf.arg(metavar="PASSES")] = None
+    """Also average this many passes with dropout on, such as 20."""
+    mc_dropout_head_only: bool = False
+    """Drop only in the head, so that the encoder runs once."""
+
+    @property
+    def settings(self) -> MCDropout | None:
+        require(
+            self.mc_dropout is not None or not self.mc_dropout_head_only,
+            "--mc-dropout-head-only needs --mc-dropout PASSES.",
+        )
+        return (
+            None if self.mc_dropout is None else MCDropout(passes=self.mc_dropout, head_only=self.mc_dropout_head_only)
+        )
+
+
+@_options
+class Typed:
+    """One row, in place of --data."""
+
+    text: Text = None
+    """The text."""
+    text_pair: Text = None
+    """A second text, for a model of pairs."""
+    choices: tuple[str, ...] = ()
+    """The choices, for a multiple-choice model."""
+
+    def table(self) -> Table | None:
+        require(
+            self.text is not None or (self.text_pair is None and not self.choices),
+            "--text-pair and --choices need --text.",
+        )
+        require(self.text_pair is None or not self.choices, "Give --text-pair or --choices, not both.")
+        require(len(self.choices) != 1, "--choices needs two or more.")
+        if self.text is None:
+            return None
+        cells = {"text": self.text} | ({} if self.text_pair is None else {"text_pair": self.text_pair})
+        cells |= {f"choice{index}": choice for index, choice in enumerate(self.choices)}
+        require(all(cell.strip() for cell in cells.values()), "--text, --text-pair and --choices must not be empty.")
+        return Table("--text", list(cells), lambda: iter([Row(1, list(cells.values()))]))
+
+
+@_options
+class Calibrate:
+    """Calibrate a trained classifier, choose when it abstains, and report on rows that neither step saw."""
+
+    model: Text = None
+    """A fine-tuned classifier: a run folder, a Hugging Face folder or a hub name."""
+    data: Text = None
+    """Labelled rows that the model was not trained on: CSV, TSV, JSON, JSON Lines, xlsx or Parquet."""
+    logits: Text = None
+    """In place of --model and --data: any model's logits and labels, as JSON Lines or .npz."""
+    out: str
+    """The folder for the calibrated model and its report."""
+    guarantees: Guarantees
+    reading: ReadOptions
+    running: Running
+    hosts: Cluster
+
+
+@_options
+class Evaluate:
+    """Measure accuracy and calibration on every row. Nothing is fitted."""
+
+    model: Text = None
+    """A run folder, a Hugging Face folder or a hub name."""
+    data: Text = None
+    """Labelled rows. Default: the run's own test splits."""
+    logits: Text = None
+    """In place of --data: any model's logits and labels, as JSON Lines or .npz."""
+    out: Text = None
+    """A folder for metrics.json and report.html."""
+    dropout: Dropout
+    reading: ReadOptions
+    running: Running
+    hosts: Cluster
+
+
+@_options
+class Predict:
+    """Give each row a label, calibrated probabilities and an abstain decision."""
+
+    model: str
+    """A run folder, a Hugging Face folder or a hub name."""
+    data: Text = None
+    """CSV, TSV, JSON, JSON Lines, xlsx, Parquet, or plain text with a row a line."""
+    logits: Text = None
+    """In place of --data: saved logits, to apply the run's temperature and rules to."""
+    out: Text = None
+    """A .jsonl or .csv file, or - for JSON Lines on standard output. Default: print for reading."""
+    typed: Typed
+    dropout: Dropout
+    reading: ReadOptions
+    running: Running
+    hosts: Cluster
+
+
+@_options
+class Explain:
+    """Find the words behind each row's uncertainty."""
+
+    model: str
+    """A run folder, a Hugging Face folder or a hub name."""
+    data: Text = None
+    """CSV, TSV, JSON, JSON Lines, xlsx, Parquet, or plain text with a row a line."""
+    out: Text = None
+    """A .jsonl or .html file, or - for JSON Lines on standard output. Default: print for reading."""
+    method: Literal["verified", "occlusion", "gradient", "ufi"] = "verified"
+    """verified deletes a shortlist of words and occlusion every word; gradient and ufi only estimate."""
+    shortlist: int = 10
+    """How many words verified deletes."""
+    alpha: int = 10
+    """How many latent dimensions UFI sums."""
+    layer: int | None = None
+    """Whose token states UFI reads, from 0 for the embeddings. None: the last."""
+    faithfulness: bool = False
+    """Test every method on this model and data instead of explaining. --out then takes a .json file."""
+    rows: int = 200
+    """How many rows each faithfulness test uses."""
+    typed: Typed
+    reading: ReadOptions
+    running: Running
+    hosts: Cluster
+
+
+@_options
+class Sweep:
+    """Compare methods over seeds, and write tables and figures. The same command again does what is left."""
+
+    config: str
+    """A Python file whose get_config() returns a Sweep, or a shipped one: sweep_cue, sweep_cue_ablations, sweep_cme."""
+    out: str
+    """The sweep's folder."""
+    dry_run: bool = False
+    """List the work, and do none of it."""
+    hosts: Cluster
+
+
+@_options
+class Export:
+    """Write a Hugging Face folder that PyTorch loads, with the calibration beside it."""
+
+    model: str
+    """A run folder."""
+    out: str
+    """A new folder."""

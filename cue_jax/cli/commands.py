@@ -1,0 +1,126 @@
+"""Runs every command but `train`. Each imports its workflow only once its arguments have been read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tyro
+
+from cue_jax.cli import arguments
+from cue_jax.cli.start import start
+from cue_jax.config.cluster import Cluster
+from cue_jax.errors import require
+
+
+def run(command: str, given: Sequence[str]) -> None:
+    kind, action = _COMMANDS[command]
+    parsed = tyro.cli(
+        kind, args=given, prog=f"cue-jax {command}", config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
+    )
+    action(parsed, start(getattr(parsed, "hosts", Cluster())))
+
+
+def _calibrate(given: arguments.Calibrate, shows: bool) -> None:
+    from cue_jax.report.terminal import show_results
+    from cue_jax.workflows.calibrate import calibrate
+
+    options = vars(given.guarantees) | vars(given.running)
+    results = calibrate(given.model, given.data, out=given.out, logits=given.logits, reading=given.reading, **options)
+    if shows:
+        show_results(results)
+
+
+def _evaluate(given: arguments.Evaluate, shows: bool) -> None:
+    from cue_jax.report.terminal import show_results
+    from cue_jax.workflows.evaluate import evaluate
+
+    options = {"mc_dropout": given.dropout.settings, **vars(given.running)}
+    results = evaluate(given.model, given.data, out=given.out, logits=given.logits, reading=given.reading, **options)
+    if shows:
+        show_results(results)
+
+
+def _predict(given: arguments.Predict, shows: bool) -> None:
+    from cue_jax.report.terminal import prediction_line
+    from cue_jax.workflows import predict
+
+    typed = given.typed.table()
+    require(
+        sum(source is not None for source in (typed, given.data, given.logits)) == 1,
+        "Give one of --text, --data and --logits.",
+    )
+    if given.out is not None:
+        predict.check_output(given.out, given.data or given.logits)
+    running = given.running
+    predicted = predict.predictions(
+        given.model,
+        typed or given.data,
+        given.logits,
+        given.dropout.settings,
+        running.seed,
+        running.dtype,
+        given.reading,
+    )
+    if given.out is not None:
+        predict.write_predictions(given.out, predicted)
+        return
+    for entry, prediction in predicted.rows:
+        if shows:
+            print(prediction_line(prediction.to_json(), entry.texts) if prediction else f"skipped: {entry.problem}")
+
+
+def _explain(given: arguments.Explain, shows: bool) -> None:
+    from cue_jax.explanation.display import InTerminal
+    from cue_jax.report import terminal
+    from cue_jax.workflows import explain
+
+    typed, settings = (given.typed.table(), {"shortlist": given.shortlist, "alpha": given.alpha, "layer": given.layer})
+    require((typed is None) != (given.data is None), "Give one of --text and --data.")
+    if given.faithfulness:
+        require(given.data is not None, "--faithfulness needs --data.")
+        options: dict[str, Any] = settings | vars(given.running)
+        measured = explain.faithfulness(
+            given.model, str(given.data), out=given.out, rows=given.rows, reading=given.reading, **options
+        )
+        if shows and given.out != "-":
+            terminal.show_faithfulness(measured)
+        return
+    if given.out is not None:
+        explain.check_output(given.out, given.data)
+    rows = explain.explanations(
+        given.model, typed or str(given.data), given.running.dtype, given.reading, method=given.method, **settings
+    )
+    if given.out is not None:
+        explain.write_explanations(given.out, rows, given.model, given.method)
+        return
+    console = terminal.console()
+    for number, (entry, explanation) in enumerate(rows):
+        title = "" if typed else f"Row {number}. "
+        if shows:
+            console.print(InTerminal(explanation, title) if explanation else f"{title}Skipped: {entry.problem}", "")
+
+
+def _sweep(given: arguments.Sweep, shows: bool) -> None:
+    from cue_jax.report import terminal
+    from cue_jax.workflows.sweep import sweep
+
+    results = sweep(given.config, given.out, dry_run=given.dry_run)
+    if shows and given.dry_run:
+        terminal.show_work(results["work"])
+    elif shows:
+        terminal.show_sweep(results, given.out)
+
+
+def _export(given: arguments.Export, shows: bool) -> None:
+    from cue_jax.workflows.export import export
+
+    export(given.model, given.out)
+
+
+_COMMANDS: dict[str, tuple[Any, Any]] = {
+    "calibrate": (arguments.Calibrate, _calibrate),
+    "evaluate": (arguments.Evaluate, _evaluate),
+    "predict": (arguments.Predict, _predict),
+    "explain": (arguments.Explain, _explain),
+    "sweep": (arguments.Sweep, _sweep),
+    "export": (arguments.Export, _export),
+}

@@ -1,0 +1,80 @@
+"""`cue-jax train`, whose options are the fields of whichever config it is given."""
+
+import argparse
+import dataclasses
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import tyro
+
+from cue_jax.cli.process import tune_process
+from cue_jax.cli.start import start
+from cue_jax.config.cluster import Cluster
+from cue_jax.config.loading import run_config
+from cue_jax.config.training import Config
+from cue_jax.errors import require, suggestion
+from cue_jax.methods.catalogue import OBJECTIVES, PLUGINS
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What to run, and where."""
+
+    config: str
+    """A Python file that defines get_config(), or a shipped config: quickstart, snli_cme, cola_cue, …
+    NAME:roberta passes an argument to get_config."""
+    out: str | None = None
+    """The run's folder. The same command again resumes it. Default: under runs/."""
+    objective: str | None = None
+    """Replace the config's objective: cross_entropy, cme, confidence_hinge, manifold_mixup or saliency_mixup."""
+    plugin: str | None = None
+    """Replace the config's plug-in: cue, cue_released, bayesian or none."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Fine-tune a classifier, calibrate it and evaluate it. Options override the config's fields."""
+
+    choices: Annotated[Choices, tyro.conf.OmitArgPrefixes]
+    settings: Annotated[Config, tyro.conf.arg(name="")]
+    hosts: Annotated[Cluster, tyro.conf.OmitArgPrefixes]
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    # These decide which other options there are.
+    first = argparse.ArgumentParser("cue-jax train", add_help=False, allow_abbrev=False)
+    for name in ("config", "objective", "plugin"):
+        first.add_argument(f"--{name}")
+    chosen = first.parse_known_args(arguments)[0]
+    wants_help = {"-h", "--help"} & set(arguments)
+    require(chosen.config or wants_help, "`train` needs --config: a Python file, or a shipped name such as quickstart.")
+    tune_process()
+    config = run_config(chosen.config, Config) if chosen.config else Config()
+    config = _with_method(config, "objective", chosen.objective, OBJECTIVES)
+    config = _with_method(config, "plugin", chosen.plugin, {**PLUGINS, "none": type(None)})
+
+    parsed = tyro.cli(
+        Arguments,
+        default=Arguments(Choices(config=chosen.config or tyro.MISSING), config, Cluster()),
+        args=arguments,
+        prog="cue-jax train",
+        config=(tyro.conf.AvoidSubcommands,),
+    )
+    shows = start(parsed.hosts)
+
+    from cue_jax.report.terminal import show_results
+    from cue_jax.workflows.train import default_folder, train
+
+    results = train(parsed.settings, parsed.choices.out or default_folder(chosen.config, parsed.settings))
+    if shows:
+        show_results(results)
+
+
+def _with_method(config: Config, field: str, name: str | None, kinds: dict[str, Any]) -> Config:
+    if name is None:
+        return config
+    key = name.lower().replace("-", "_")
+    require(key in kinds, f"There is no {field} {name!r}. {suggestion(key, kinds)}")
+    return (
+        config if type(getattr(config, field)) is kinds[key] else dataclasses.replace(config, **{field: kinds[key]()})
+    )

@@ -1,0 +1,67 @@
+"""Output files that appear whole or not at all, and hold users' text as text."""
+
+import contextlib
+import csv
+import io
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any
+
+from etils import epath
+
+from cue_jax import files
+from cue_jax.data.table import as_text
+
+logger = logging.getLogger(__name__)
+
+STANDARD_OUTPUT = "-"
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_HARMLESS = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|-")
+
+
+def as_inert_cell(text: str) -> str:
+    """With a leading apostrophe if a spreadsheet would take it for a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
+
+
+@contextlib.contextmanager
+def text_output(path: epath.Path) -> Iterator[IO[str]]:
+    if str(path) == STANDARD_OUTPUT:
+        yield sys.stdout
+        return
+    with files.replacing(path) as scratch, scratch.open("wb") as binary:
+        stream = io.TextIOWrapper(binary, "utf-8", errors="backslashreplace", newline="")
+        yield stream
+        stream.flush()
+
+
+def write_records(path: epath.Path, records: Iterable[Mapping[str, Any]]) -> None:
+    """JSON Lines, or an array if the name ends in `.json`."""
+    is_array = path.suffix.lower() == ".json"
+    with text_output(path) as stream:
+        stream.write("[" * is_array)
+        for index, record in enumerate(records):
+            # ASCII, so that no reader splits a line at U+2028 and no terminal obeys a control character.
+            stream.write("," * (is_array and index > 0) + json.dumps(record, allow_nan=False) + "\n")
+        stream.write("]\n" * is_array)
+
+
+def write_rows(path: epath.Path, rows: Iterable[Sequence[Any]]) -> None:
+    """CSV, or TSV if the name ends in `.tsv`."""
+    guarded = 0
+    with text_output(path) as stream:
+        writer = csv.writer(stream, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+        for row in rows:
+            texts = [as_text(cell) for cell in row]
+            inert = [as_inert_cell(text) for text in texts]
+            guarded += sum(map(str.__ne__, texts, inert))
+            writer.writerow(inert)
+    if guarded:
+        logger.warning(
+            "%s: %s cell(s) start like a formula, and got a leading ' to stay text in a spreadsheet.",
+            path,
+            f"{guarded:,}",
+        )

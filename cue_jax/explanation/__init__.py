@@ -1,0 +1,1 @@
+"""Which words make a classifier unsure, and whether such answers can be trusted."""

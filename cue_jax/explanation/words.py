@@ -1,0 +1,82 @@
+"""Words as the user wrote them: where they are, which tokens they became, and the text without them."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from cue_jax.data.columns import Texts
+from cue_jax.data.tokenizer import Tokenizer
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_LETTERS = rf"[\w--[{_UNSPACED}]]+"
+_WORD = regex.compile(
+    rf"[{_UNSPACED}]\p{{M}}*"
+    r"|(?<=\s)['’](?:s|re|ve|ll|d|m)\b"  # Split off by an earlier tokenizer, as in SST-2.
+    rf"|{_LETTERS}(?:(?:['’-]|(?<=\d)[.,](?=\d)){_LETTERS})*"
+    r"|(?:(?![\w\s])\X)+",  # A run of punctuation or emoji.
+    regex.VERSION1,
+)
+_SPACED_LETTER = regex.compile(_LETTERS, regex.VERSION1)
+
+
+class Span(NamedTuple):
+    field: int
+    start: int
+    end: int
+
+
+class Segmented(NamedTuple):
+    """Each example's words that the model reads, and each token's word among all of them, or −1."""
+
+    spans: list[list[Span]]
+    word_of_token: np.ndarray
+
+    def by_word(self, token_values: np.ndarray, *, mean: bool) -> list[np.ndarray]:
+        counts, real = [len(own) for own in self.spans], self.word_of_token >= 0
+        totals = np.bincount(self.word_of_token[real], token_values[real], sum(counts))
+        if mean:
+            totals = totals / np.maximum(np.bincount(self.word_of_token[real], minlength=sum(counts)), 1)
+        return np.split(totals, np.cumsum(counts)[:-1])
+
+
+def find_words(text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _WORD.finditer(text)]
+
+
+def segment(examples: Sequence[Texts], tokenizer: Tokenizer) -> Segmented:
+    tokens = np.array(list(tokenizer.spans(examples)))
+    bounds = np.searchsorted(tokens[:, 0], np.arange(len(examples) + 1))
+    word_of_token, spans, total = np.full(len(tokens), -1), [], 0
+    for example, texts in enumerate(examples):
+        own: list[Span] = []
+        for field, text in enumerate(texts):
+            indices = bounds[example] + np.flatnonzero(tokens[bounds[example] : bounds[example + 1], 1] == field)
+            starts, ends = tokens[indices, 2], tokens[indices, 3]
+            # Words past the last token were truncated.
+            words = [word for word in find_words(text) if word[0] < ends.max(initial=0)]
+            if words:
+                word_starts, word_ends = np.array(words).T
+                nearest = np.searchsorted(word_starts, ends - 1, side="right") - 1
+                overlaps = (nearest >= 0) & (starts < word_ends[nearest])
+                word_of_token[indices[overlaps]] = total + len(own) + nearest[overlaps]
+            own += [Span(field, *word) for word in words]
+        spans.append(own)
+        total += len(own)
+    return Segmented(spans, word_of_token)
+
+
+def without(texts: Texts, spans: Iterable[Span]) -> Texts:
+    """The texts with these words deleted, spaced as a writer would leave them."""
+    fields = list(texts)
+    for field, start, end in sorted(spans, reverse=True):
+        before, after = fields[field][:start], fields[field][end:]
+        if _SPACED_LETTER.match(before[-1:]) and _SPACED_LETTER.match(after[:1]):
+            after = f" {after}"
+        elif not before.strip():
+            after = after.removeprefix(" ")
+        elif not _SPACED_LETTER.match(after[:1]):
+            before = before.removesuffix(" ")
+        fields[field] = before + after
+    return tuple(fields)

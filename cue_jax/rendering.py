@@ -1,0 +1,42 @@
+"""Shows users' text as text, on a terminal and in HTML."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+
+# Control characters could move the cursor or recolour the screen, and direction marks reorder a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def percent(fraction: float, digits: int = 1) -> str:
+    """Never 100% for less than certainty."""
+    text = f"{fraction:.{digits}%}"
+    return f">{1 - 10 ** -(digits + 2):.{digits}%}" if fraction < 1 and text.startswith("100") else text
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("cue_jax"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": percent,
+        "count": "{:,}".format,
+        "fixed": lambda value, digits=3: f"{value:.{digits}f}",
+    }
+    return environment
+
+
+def render(template: str, **values: Any) -> Iterator[str]:
+    return _environment().get_template(template).generate(**values)

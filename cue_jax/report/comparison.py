@@ -1,0 +1,151 @@
+"""A sweep's tables, in Markdown, LaTeX and CSV, and its figures."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from cue_jax import files
+from cue_jax.data.writing import as_inert_cell
+
+_COLUMNS = {
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro-F1",
+    "entropy": "Entropy",
+    "nll": "NLL",
+    "ece": "ECE",
+    "ece_temperature": "ECE, T fitted in domain",
+    "ece_ood_temperature": "ECE, T fitted out of domain",
+}
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "Δ": r"$\Delta$",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def tables(results: Mapping[str, Any]) -> Iterator[Table]:
+    for setting, own in results["settings"].items():
+        for split, methods in own["splits"].items():
+            yield _metrics_table(f"{setting}: {split}, {own['rows'][split]:,} rows", methods)
+        trials = [
+            [
+                method,
+                trial["objective"],
+                f"{trial['dev_accuracy']:.4f}",
+                f"{trial['dev_ece']:.4f}",
+                "chosen" * trial["chosen"],
+            ]
+            for method, search in own["search"].items()
+            for trial in search
+        ]
+        if trials:
+            yield Table(f"{setting}: the search on dev", ["Method", "Objective", "Accuracy", "ECE", ""], trials)
+
+
+def _metrics_table(title: str, methods: Mapping[str, Any]) -> Table:
+    def spread(figure: Mapping[str, Any] | None, sign: str = "") -> str:
+        if figure is None:
+            return ""
+        return f"{figure['mean']:{sign}.4f}" + ("" if figure["std"] is None else f" ± {figure['std']:.4f}")
+
+    def cell(figure: Mapping[str, Any] | None) -> str:
+        return spread(figure) + (f" [{figure['published']:.4f}]" if figure and figure["published"] is not None else "")
+
+    shown = [metric for metric in _COLUMNS if any(metric in own for own in methods.values())]
+    rows = [
+        [name, str(len(own["ece"]["values"])), *(cell(own.get(metric)) for metric in shown)]
+        + [spread(own[metric]["difference"], "+") for metric in ("accuracy", "ece")]
+        for name, own in methods.items()
+    ]
+    return Table(title, ["Method", "Seeds", *(_COLUMNS[metric] for metric in shown), "Δ accuracy", "Δ ECE"], rows)
+
+
+LEGEND = (
+    "Mean ± standard deviation over seeds. [Published figure]. Δ is the difference from the first row, paired by seed."
+)
+
+
+def markdown(results: Mapping[str, Any]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return "| " + " | ".join(re.sub(r"([|<\\])", r"\\\1", cell) for cell in cells) + " |\n"
+
+    parts = [
+        f"## {table.title}\n\n{line(table.header)}|{'---|' * len(table.header)}\n{''.join(map(line, table.rows))}"
+        for table in tables(results)
+    ]
+    return "\n".join([f"{LEGEND}\n", *parts])
+
+
+def latex(results: Mapping[str, Any]) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\~^±Δ&%$#_{}]", lambda match: _LATEX.get(match[0], f"\\{match[0]}"), text)
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(map(escaped, cells)) + " \\\\\n"
+
+    parts = [
+        f"\\begin{{table*}}\n\\caption{{{escaped(f'{table.title}. {LEGEND}')}}}\n\\resizebox{{\\linewidth}}{{!}}{{%\n"
+        f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}\n\\toprule\n{line(table.header)}\\midrule\n"
+        f"{''.join(map(line, table.rows))}\\bottomrule\n\\end{{tabular}}}}\n\\end{{table*}}\n"
+        for table in tables(results)
+    ]
+    return "\n".join(["% Needs the booktabs and graphicx packages.", *parts])
+
+
+def long_csv(results: Mapping[str, Any]) -> str:
+    """A row for each setting, split, method and metric."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    writer.writerow(
+        ["setting", "split", "method", "metric", "seeds", "mean", "std", "difference", "difference_std", "published"]
+    )
+    for setting, own in results["settings"].items():
+        for split, methods in own["splits"].items():
+            for method, metrics in methods.items():
+                for metric, figure in metrics.items():
+                    gap = figure["difference"] or {}
+                    numbers = [
+                        len(figure["values"]),
+                        figure["mean"],
+                        figure["std"],
+                        gap.get("mean"),
+                        gap.get("std"),
+                        figure["published"],
+                    ]
+                    writer.writerow([as_inert_cell(setting), split, as_inert_cell(method), metric, *numbers])
+    return buffer.getvalue()
+
+
+def write_comparison(folder: epath.Path, results: Mapping[str, Any]) -> None:
+    from cue_jax.report import plots
+
+    files.write_json(folder / "sweep.json", results)
+    for name, writer in (("tables.md", markdown), ("tables.tex", latex), ("tables.csv", long_csv)):
+        files.write_text(folder / name, writer(results))
+    for setting, own in results["settings"].items():
+        drawings = [
+            *(
+                (f"reliability-{split}", plots.reliability_side_by_side, f"{split} rows of all seeds", panels)
+                for split, panels in own["reliability"].items()
+            ),
+            ("dimension-removal", plots.dimension_removal, "removing latent dimensions, test rows", own["removal"]),
+            ("finetuning-loss", plots.loss_curves, "fine-tuning, first seed", own["finetuning_curves"]),
+            ("plugin-loss", plots.loss_curves, "plug-in training, first seed", own["plugin_curves"]),
+        ]
+        for name, draw, subtitle, panels in drawings:
+            if panels:
+                files.write_bytes(
+                    folder / "figures" / f"{own['slug']}-{name}.png", draw(f"{setting}: {subtitle}", panels)
+                )

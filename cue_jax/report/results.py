@@ -1,0 +1,55 @@
+"""What `train`, `calibrate` and `evaluate` find."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cue_jax.explanation.results import Explanation, Explanations
+
+
+class Error(NamedTuple):
+    row: int
+    texts: Sequence[str]
+    predicted: str
+    confidence: float
+    true: str
+
+
+class Doubt(NamedTuple):
+    row: int
+    explanation: Explanation
+    raw_confidence: float
+    true: str
+
+
+class DoubtWord(NamedTuple):
+    text: str
+    blamed: int
+    present: int
+    fall: float
+
+
+class Details(NamedTuple):
+    """What the report shows beside the metrics. It holds users' texts, which `metrics.json` does not."""
+
+    errors: Sequence[Error]
+    doubts: Sequence[Doubt]
+    doubt_words: Sequence[DoubtWord]
+    # By split: the shares of rows answered, and the error rate at each.
+    risk_curves: Mapping[str, tuple[np.ndarray, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """`metrics` is what `metrics.json` holds, and `folder` is where it was written, if anywhere."""
+
+    metrics: dict[str, Any]
+    folder: str | None
+    _details: Details = dataclasses.field(repr=False)
+
+    @property
+    def least_sure(self) -> Explanations:
+        """The test rows that the model was least sure of, explained."""
+        return Explanations(doubt.explanation for doubt in self._details.doubts)

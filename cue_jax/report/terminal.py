@@ -1,0 +1,128 @@
+"""Results on standard output."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import rich.box
+import rich.console
+import rich.table
+
+from cue_jax.explanation.display import InTerminal
+from cue_jax.rendering import percent, printable
+from cue_jax.report import comparison, wording
+from cue_jax.report.results import Results
+
+_SHOWN_DOUBTS = 3
+_SWEEP_COLUMNS = ("Method", "Objective", "Seeds", "Accuracy", "ECE", "Δ ECE", "")
+
+
+def console() -> rich.console.Console:
+    """Users' text is never markup. In a pipe there is no width to wrap at."""
+    plain = rich.console.Console(markup=False, emoji=False, highlight=False)
+    if not plain.is_terminal:
+        plain.width = 120
+    return plain
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None, *, text_columns: int = 1
+) -> rich.table.Table:
+    built = rich.table.Table(
+        title=title and printable(title),
+        title_justify="left",
+        title_style="bold",
+        box=rich.box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
+    for index, name in enumerate(header):
+        built.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        built.add_row(*map(printable, row))
+    return built
+
+
+def show_results(results: Results) -> None:
+    out, metrics = console(), results.metrics
+    for name, split in metrics["splits"].items():
+        rows = (
+            [
+                wording.title(method),
+                *(f"{own[metric]:.4f}" for metric in ("accuracy", "macro_f1", "ece")),
+                "{:.3f}-{:.3f}".format(*own["intervals"]["ece"]),
+                *(f"{own[metric]:.4f}" for metric in ("nll", "brier")),
+            ]
+            for method, own in split["methods"].items()
+        )
+        title = f"{name}: {split['n']:,} rows, {split['skipped']:,} skipped, {split['truncated']:,} truncated"
+        out.print(table(["Method", "Accuracy", "Macro-F1", "ECE", "95% of ECE", "NLL", "Brier"], rows, title))
+    for finding in wording.verdict(metrics):
+        out.print(printable(finding.headline), style="bold")
+        out.print(printable(finding.detail), end="\n\n")
+    if results.folder is not None:
+        out.print(printable(f"Report: {results.folder.rstrip('/')}/report.html"), soft_wrap=True)
+    if results.least_sure and metrics["command"] != "evaluate":
+        out.print("\nThe least sure test texts, with the words behind the doubt:")
+        for explanation in results.least_sure[:_SHOWN_DOUBTS]:
+            out.print("", InTerminal(explanation))
+
+
+def prediction_line(record: Mapping[str, Any], texts: Sequence[str]) -> str:
+    ranked = sorted(record["probabilities"].items(), key=lambda item: -item[1])[:3]
+    parts = [", ".join(f"{label} {percent(probability)}" for label, probability in ranked)]
+    parts += ["(abstain)"] * record["abstain"] + ["(truncated)"] * record["truncated"]
+    if "label_set" in record:
+        parts.append(f"{{{', '.join(record['label_set'])}}}")
+    if "mc_dropout" in record:
+        parts.append("variance {variance:.4f}, BALD {bald:.4f}".format(**record["mc_dropout"]))
+    text = " | ".join(texts)
+    return printable("  ".join([*parts, text if len(text) <= 100 else f"{text[:99]}…"]))
+
+
+def show_faithfulness(measured: Mapping[str, Any]) -> None:
+    def cell(figure: Mapping[str, Any] | None) -> str:
+        return "-" if figure is None else "{:.2f} ({:.2f} to {:.2f})".format(figure["mean"], *figure["interval"])
+
+    tests = ("top_1_fall", "top_3_fall", "planted_in_top_1", "planted_in_top_3")
+    rows = (
+        [
+            name,
+            *(cell(own[test]) for test in tests),
+            "-" if own["seconds_a_row"] is None else f"{own['seconds_a_row'] * 1000:.0f}",
+        ]
+        for name, own in measured["methods"].items()
+    )
+    header = [
+        "Method",
+        "Entropy's fall, top word",
+        "Top 3 words",
+        "Planted word ranked first",
+        "In the top 3",
+        "ms a row",
+    ]
+    title = f"{measured['rows']} least sure rows and {measured['planted_rows']} with a planted word; 95% intervals"
+    console().print(table(header, rows, title))
+
+
+def show_work(work: Sequence[Mapping[str, Any]]) -> None:
+    rows = (
+        [own["setting"], own["method"], own["objective"], str(own["seed"]), "done" if own["done"] else "to do"]
+        for own in work
+    )
+    title = f"{sum(not own['done'] for own in work)} of {len(work)} cells to do"
+    console().print(table(["Setting", "Method", "Objective", "Seed", ""], rows, title, text_columns=3))
+
+
+def show_sweep(results: Mapping[str, Any], folder: str) -> None:
+    out = console()
+    for each in comparison.tables(results):
+        # A terminal has room for the main columns; the files have them all.
+        shown = [index for index, name in enumerate(each.header) if name in _SWEEP_COLUMNS]
+        out.print(
+            table(
+                [each.header[index] for index in shown],
+                ([row[index] for index in shown] for row in each.rows),
+                each.title,
+            )
+        )
+    out.print(comparison.LEGEND)
+    out.print(printable(f"Tables and figures: {folder}"), soft_wrap=True)

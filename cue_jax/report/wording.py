@@ -1,0 +1,109 @@
+"""The verdict in plain words, and the names that people see for methods and metrics."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from cue_jax.rendering import percent
+
+_TITLES = {
+    "raw": "Uncalibrated",
+    "temperature": "Temperature",
+    "ood_temperature": "Temperature fitted out of domain",
+    "cue": "CUE",
+    "cue_released": "CUE, released recipe",
+    "bayesian": "Bayesian plug-in",
+    "mc_dropout": "MC dropout",
+}
+GLOSSARY = {
+    "accuracy": ("Accuracy", "the share of right labels"),
+    "ece": ("Calibration error (ECE)", "the mean gap between confidence and accuracy"),
+    "ece_noise_floor": ("Its noise floor", "what a perfectly calibrated model would show on this many rows"),
+    "nll": ("Log loss (NLL)", "punishes confident errors; lower is better"),
+    "brier": ("Brier score", "the squared error of the probabilities; lower is better"),
+    "macro_f1": ("Macro-F1", "every class counts equally"),
+    "entropy": ("Entropy", "0 is certain, 1 is a blind guess"),
+    "equal_mass_ece": ("Equal-mass ECE", "with equally many rows in each group"),
+    "classwise_ece": ("Class-wise ECE", "over every class's probability, not only the top one"),
+    "mce": ("Largest calibration error", "the worst group's gap"),
+    "aurc": ("AURC", "the mean error under the abstention curve; lower is better"),
+    "auroc": ("AUROC for errors", "the chance that a right row is surer than a wrong one"),
+}
+
+
+class Finding(NamedTuple):
+    headline: str
+    detail: str
+
+
+def title(method: str) -> str:
+    return _TITLES.get(method, method)
+
+
+def verdict(metrics: Mapping[str, Any]) -> list[Finding]:
+    test, calibration = metrics["splits"]["test"], metrics["calibration"]
+    findings = [_confidence(test), _remedy(test, calibration), _abstention(test, calibration), _sets(test, calibration)]
+    return [finding for finding in findings if finding is not None]
+
+
+def _confidence(test: Mapping[str, Any]) -> Finding:
+    raw = test["methods"]["raw"]
+    gap, (low, high) = raw["confidence"] - raw["accuracy"], test["accuracy_bounds"]
+    detail = (
+        f"Uncalibrated, the model is {percent(raw['confidence'])} sure on average, "
+        f"and right on {percent(raw['accuracy'])} of {test['n']:,} rows."
+    )
+    if low <= raw["confidence"] <= high:
+        return Finding("No clear overconfidence", f"{detail} A gap of that size can be chance.")
+    return Finding(f"{'Over' if gap > 0 else 'Under'}confident by {abs(gap) * 100:.1f} points", detail)
+
+
+def _remedy(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding:
+    method, raw = calibration["method"], test["methods"]["raw"]
+    own = test["methods"][method]
+    floor = f"A perfectly calibrated model would show about {percent(own['ece_noise_floor'])} on this many rows."
+    if method == "raw":
+        detail = f"The mean gap between confidence and accuracy is {percent(raw['ece'])}. {floor}"
+        return Finding("Not calibrated yet", f"{detail} `cue-jax calibrate` fits a correction.")
+    name = "Temperature scaling" if method == "temperature" else title(method)
+    how = f"Dividing the logits by {calibration['temperature']:g}" if method == "temperature" else "The plug-in"
+    detail = f"{how} takes the mean gap between confidence and accuracy from {percent(raw['ece'])} to {percent(own['ece'])}. {floor}"
+    if method == "temperature" and calibration["plugin"]:
+        detail += f" {title(calibration['plugin']['name'])} was not clearly better, so it is not used."
+    if own["ece"] >= raw["ece"] or own["nll"] >= raw["nll"]:
+        return Finding(f"{name} shows no clear gain", detail)
+    return Finding(f"{name} cuts the gap to {percent(own['ece'])}", detail)
+
+
+def _abstention(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding | None:
+    rule = calibration["abstention"]
+    if rule is None:
+        return None
+    limit, seen = f"{rule['max_risk'] * 100:g}%", test["abstention"]
+    if rule["threshold"] is None:
+        reach = "More labelled rows or a better model would help."
+        if rule["reachable_risk"] is not None:
+            reach = f"Within reach: {rule['reachable_risk'] * 100:g}% error, answering about {percent(rule['reachable_coverage'], 0)} of rows."
+        return Finding(
+            f"{limit} error is out of reach",
+            f"The {rule['rows']:,} rows that choose the threshold support none, so every row abstains. {reach}",
+        )
+    when = f"when it is at least {percent(rule['threshold'])} sure" if rule["threshold"] else "on every row"
+    promise = f"Let it answer {when}. With {rule['assurance'] * 100:g}% assurance, at most {limit} of those answers are wrong, as long as the data does not shift."
+    if seen["error"] is None:
+        return Finding("Answers none of these rows", promise)
+    low, high = seen["error_interval"]
+    detail = f"{promise} Here the error was {percent(low)} to {percent(high)} (95% interval)."
+    if low > rule["max_risk"]:
+        detail += " That is above the limit: these rows seem to differ from those that set it."
+    return Finding(f"Answers {percent(seen['coverage'], 0)} of rows at {percent(seen['error'])} error", detail)
+
+
+def _sets(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding | None:
+    if calibration["label_sets"] is None:
+        return None
+    seen = test["label_sets"]
+    return Finding(
+        f"Label sets hold the truth on {percent(seen['coverage'], 0)} of rows",
+        f"They were asked for {calibration['label_sets']['coverage'] * 100:g}%, which holds on average as long as the "
+        f"data does not shift. A set has {seen['mean_size']:.2f} labels on average.",
+    )
