@@ -4,6 +4,8 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.special
 from jaxtyping import Array, Bool
 
 from cue_jax.errors import require
@@ -14,6 +16,7 @@ from cue_jax.methods.step import gathered
 from cue_jax.models.dropout import Key
 
 _DIRICHLET_CONCENTRATION = 0.1
+_QUANTILES = 16_384
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +51,11 @@ class Autoencoder(Plugin):
             terms["gaussian_prior"] = gaussian_divergence(mean, log_variance, where=where)
         if self.wasserstein:
             prior_key = jax.random.key(0) if key is None else jax.random.fold_in(key, 1)
-            concentration = jnp.full(latent.shape[1], _DIRICHLET_CONCENTRATION)
-            samples = jax.random.dirichlet(prior_key, concentration, (len(latent),))
-            terms["wasserstein"] = diffusion_discrepancy(latent, samples, where=where)
+            terms["wasserstein"] = diffusion_discrepancy(latent, dirichlet(prior_key, latent.shape), where=where)
         return jnp.stack([getattr(self, name) * term for name, term in terms.items()]).sum(), terms
+
+
+def dirichlet(key: Array, shape: tuple[int, ...]) -> Array:
+    """Normalised gamma draws, from a table of quantiles: `jax.random.dirichlet` loops over each value on a CPU."""
+    gammas = scipy.special.gammaincinv(_DIRICHLET_CONCENTRATION, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+    return jax.nn.softmax(jnp.asarray(np.log(gammas), jnp.float32)[jax.random.bits(key, shape) % _QUANTILES])

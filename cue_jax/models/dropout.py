@@ -28,7 +28,9 @@ def dropout(values: Array, rate: float, key: Key, site: int) -> Array:
     if key is None or rate == 0:
         return values
     words = jax.random.key_data(key)
+    # `jax.random.key(seed)` is the seed as it stands, and nearby seeds would only reorder each other's masks.
+    scramble = jnp.where(words[0] == 0, _mix(words[-1]), words[-1])
     offset = words[0] + jnp.uint32(site * 0x9E3779B9 % 2**32)
     index = jnp.arange(values.size, dtype=jnp.uint32).reshape(values.shape)
-    draws = _mix(_mix(index ^ words[-1]) + offset)
+    draws = _mix(_mix(index ^ scramble) + offset)
     return jnp.where(draws >= jnp.uint32(rate * (2**32 - 1)), values / (1 - rate), 0)

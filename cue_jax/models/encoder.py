@@ -11,7 +11,9 @@ from cue_jax.models.architecture import ACTIVATIONS, Architecture
 from cue_jax.models.dropout import Key, dropout
 from cue_jax.models.inputs import Tokens
 
-States = Float[Array, "rows queries width"]
+States = Float[Array, "rows length width"]
+# One for each token or, from the last layer, for each slot.
+Outputs = Float[Array, "rows queries width"]
 Attention = Float[Array, "rows heads queries length"]
 
 INITIALIZER = nnx.initializers.normal(0.02)
@@ -48,7 +50,7 @@ class Layer(nnx.Module):
 
     def __call__(
         self, states: States, tokens: Tokens, key: Key, probe: Attention | None, *, index: int, first_only: bool
-    ) -> tuple[States, Attention]:
+    ) -> tuple[Outputs, Attention]:
         settings, site = self.architecture, FIRST_LAYER_SITE + 3 * index
         askers, slots = (tokens.first(states), tokens.first(tokens.slots)) if first_only else (states, tokens.slots)
 
@@ -99,7 +101,7 @@ class Encoder(nnx.Module):
         *,
         probe: Attention | None = None,
         all_tokens: bool = False,
-    ) -> tuple[States, Attention]:
+    ) -> tuple[Outputs, Attention]:
         """One layer's output and attention weights.
 
         The head reads only first tokens, so unless `all_tokens` is set the last layer has one query a slot.
@@ -114,14 +116,14 @@ class Encoder(nnx.Module):
 
     def run(
         self,
-        states: States,
+        states: Float[Array, "rows _length width"],
         tokens: Tokens,
         key: Key = None,
         *,
         start: int = 0,
         stop: int | None = None,
         all_tokens: bool = False,
-    ) -> States:
+    ) -> Outputs:
         """Apply layers `start:stop`. A layer's dropout does not depend on where the range is cut."""
         for index in range(self.architecture.layers)[start:stop]:
             states, _ = self.layer(index, states, tokens, key, all_tokens=all_tokens)

@@ -31,8 +31,10 @@ def get_config() -> cue_jax.Sweep:
     table, ablations = (
         cue_jax.cue_sweep(["cola", "emotion"], ["bert", "distilbert"], ablations=flag) for flag in (False, True)
     )
+    seeds = {name: 2 for name in ablations.methods if name.startswith("CUE, ")} | {"CUE, released recipe": 1}
     methods = {
-        name: method for name, method in {**table.methods, **ablations.methods}.items() if name != "Label smoothing"
+        name: dataclasses.replace(method, max_seeds=seeds.get(name))
+        for name, method in {**table.methods, **ablations.methods}.items()
+        if name not in ("Label smoothing", "MC dropout")
     }
-    methods["MC dropout"] = dataclasses.replace(methods["MC dropout"], max_seeds=1)
     return dataclasses.replace(table, settings=settings, methods=methods, one_finetune=True)

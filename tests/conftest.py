@@ -1,0 +1,115 @@
+import os
+import tempfile
+from typing import NamedTuple
+
+# Before JAX and the hub's client load. Workers and subprocesses inherit these, and share compiled code.
+if "CUE_TEST_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="cue_jax_tests_")
+    os.environ["CUE_TEST_CACHE"] = _cache.name
+os.environ |= {
+    "JAX_PLATFORMS": "cpu",
+    "JAX_NUM_CPU_DEVICES": "8",
+    "JAX_COMPILATION_CACHE_DIR": os.path.join(os.environ["CUE_TEST_CACHE"], "xla"),  # noqa: PTH118
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "JAX_NUMPY_RANK_PROMOTION": "raise",
+    "XLA_FLAGS": "--xla_backend_optimization_level=0",
+    "HF_DATASETS_CACHE": os.path.join(os.environ["CUE_TEST_CACHE"], "datasets"),  # noqa: PTH118
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "1"),
+}
+
+import hypothesis
+import jax
+import jaxtyping
+import pytest
+
+from tests.support import FIXTURES, reviews, write_csv
+
+jaxtyping.install_import_hook(["cue_jax.models.encoder", "cue_jax.models.classifier"], "beartype.beartype")
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+ALL_DEVICES = jax.devices()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_device_by_default():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "devices", lambda *_: ALL_DEVICES[:1])
+        yield
+
+
+@pytest.fixture
+def use_devices(monkeypatch):
+    """Call it with how many of the eight simulated devices the machine should seem to have."""
+    return lambda count: monkeypatch.setattr(jax, "devices", lambda *_: ALL_DEVICES[:count])
+
+
+class Outcome(NamedTuple):
+    output: str
+    messages: str
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line in this process and checks its exit code."""
+    from cue_jax import cli
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            cli.main(list(map(str, arguments)))
+        outcome = Outcome(*capsys.readouterr())
+        assert ended.value.code == code, outcome.messages
+        return outcome
+
+    return run
+
+
+CONFIG = """
+import cue_jax
+
+def get_config():
+    return cue_jax.Config(
+        model={model!r},
+        data=cue_jax.Data(train={data!r}, held_out=0.2),
+        objective=cue_jax.CME(weight=0.01, scale="batch"),
+        plugin=cue_jax.CUE(latent=8, epochs=20, min_steps=1, batch_size=32),
+        epochs=3,
+        batch_size=18,
+        learning_rate=3e-3,
+        weight_decay=0.01,
+        max_length=32,
+        guarantees=cue_jax.Guarantees(max_risk=0.7, coverage=0.8),
+        logging=cue_jax.Logging(log_every=4),
+    )
+"""
+
+
+@pytest.fixture(scope="session")
+def labelled_file(tmp_path_factory):
+    return write_csv(tmp_path_factory.mktemp("data") / "reviews.csv", reviews(200))
+
+
+@pytest.fixture(scope="session")
+def config_file(labelled_file):
+    path = labelled_file.with_name("tiny.py")
+    path.write_text(CONFIG.format(model=str(FIXTURES / "bert"), data=str(labelled_file)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained_run(config_file, tmp_path_factory):
+    """A finished run of both phases. Tests must not change it."""
+    import cue_jax
+
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    cue_jax.train(config_file, folder)
+    return folder

@@ -1,0 +1,157 @@
+import json
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import cue_jax
+from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.models import weights
+from cue_jax.models.architecture import ACTIVATIONS
+from tests.support import FAMILIES, FIXTURES, PAIRS, SINGLES, assert_attention_matches, open_checkpoint
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_and_attention_gradients_match_what_pytorch_gave(family):
+    checkpoint, expected = (
+        open_checkpoint(FIXTURES / family),
+        json.loads((FIXTURES / family / "pytorch.json").read_text()),
+    )
+    classifier, tokenizer = weights.load_classifier(checkpoint), Tokenizer.load(checkpoint)
+    for name, rows in (("singles", SINGLES), ("pairs", PAIRS)):
+        assert_attention_matches(classifier, tokenizer, rows, [0, 1, 2, 0], list(expected[name].values()))
+        logits = [prediction.logits for prediction in cue_jax.load(FIXTURES / family).predict(rows)]
+        np.testing.assert_allclose(logits, expected[name]["logits"], atol=1e-4)
+
+
+def test_only_albert_uses_the_tanh_gelu():
+    values = {
+        family: float(ACTIVATIONS[open_checkpoint(FIXTURES / family).architecture.activation](1.0))
+        for family in FAMILIES
+    }
+    assert values == pytest.approx(dict.fromkeys(FAMILIES, 0.841345) | {"albert": 0.841192}, abs=1e-6)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(FIXTURES / "bert", tmp_path / "model")
+
+
+def rewrite(folder, change):
+    safetensors.numpy.save_file(
+        change(safetensors.numpy.load_file(folder / "model.safetensors")), folder / "model.safetensors"
+    )
+
+
+def reconfigure(folder, **changes):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+
+
+def assert_same_weights(folder, rounded_to=np.float32):
+    ours, original = (weights.load_classifier(open_checkpoint(path)) for path in (folder, FIXTURES / "bert"))
+    for found, expected in zip(jax.tree.leaves(ours), jax.tree.leaves(original), strict=True):
+        np.testing.assert_array_equal(found, expected.astype(rounded_to).astype(np.float32), strict=True)
+
+
+def test_old_layer_norm_names_and_no_prefix(folder):
+    def old(name):
+        return name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta").removeprefix("bert.")
+
+    rewrite(
+        folder, lambda stored: {old(name): value for name, value in stored.items()} | {"position_ids": np.arange(3)}
+    )
+    assert_same_weights(folder)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_half_precision_files(folder, dtype):
+    rewrite(folder, lambda stored: {name: value.astype(dtype) for name, value in stored.items()})
+    assert_same_weights(folder, dtype)
+
+
+def test_sharded_files(folder):
+    stored = safetensors.numpy.load_file(folder / "model.safetensors")
+    shard_of = {name: f"model-{index % 2}.safetensors" for index, name in enumerate(stored)}
+    for shard in set(shard_of.values()):
+        safetensors.numpy.save_file({name: stored[name] for name in stored if shard_of[name] == shard}, folder / shard)
+    (folder / "model.safetensors").unlink()
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
+    assert_same_weights(folder)
+    (folder / "model-1.safetensors").unlink()
+    with pytest.raises(cue_jax.InputError, match=r"model-1\.safetensors is missing"):
+        cue_jax.load(folder)
+
+
+@pytest.mark.parametrize(
+    "name", ["bert.encoder.layer.1.output.dense.bias", "bert.pooler.dense.weight", "classifier.bias"]
+)
+def test_a_missing_tensor_is_named(folder, name):
+    rewrite(folder, lambda stored: {key: value for key, value in stored.items() if key != name})
+    with pytest.raises(cue_jax.InputError, match=name):
+        cue_jax.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "gpt2"}, "architecture 'gpt2'"),
+        ({"architectures": ["BertForMaskedLM"]}, "BertForMaskedLM, not a fine-tuned classifier"),
+        ({"architectures": ["BertForTokenClassification"]}, "BertForTokenClassification"),
+        ({"problem_type": "multi_label_classification"}, "multi-label"),
+        ({"id2label": {"0": "score"}}, "regression"),
+        ({"hidden_act": "swish"}, "'swish' is not supported"),
+        ({"position_embedding_type": "relative_key"}, "relative_key"),
+        ({"intermediate_size": 20}, "has shape"),
+    ],
+)
+def test_what_is_not_a_supported_classifier_is_refused_by_name(folder, changes, message):
+    reconfigure(folder, **changes)
+    with pytest.raises(cue_jax.InputError, match=message):
+        cue_jax.load(folder)
+
+
+def test_a_base_model_gets_a_new_head_only_for_training(folder):
+    reconfigure(folder, architectures=None)
+    rewrite(folder, lambda stored: {name: value for name, value in stored.items() if "classifier" not in name})
+    with pytest.raises(cue_jax.InputError, match="base model"):
+        cue_jax.load(folder)
+    first, again, other = (
+        weights.load_backbone(open_checkpoint(folder), "abcd", seed).head.output.kernel[...] for seed in (0, 0, 1)
+    )
+    assert first.shape == (16, 4)
+    assert (first == again).all()
+    assert (first != other).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.safetensors", b"junk", "damaged"),
+        ("model.safetensors", None, "no model.safetensors"),
+        ("config.json", b"{", "not valid JSON"),
+        ("tokenizer.json", None, "no tokenizer"),
+        ("tokenizer.json", b"[]", "tokenizer cannot be read"),
+    ],
+)
+def test_damaged_folders(folder, name, content, message):
+    (folder / name).write_bytes(content) if content else (folder / name).unlink()
+    with pytest.raises(cue_jax.InputError, match=message):
+        cue_jax.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("./nowhere", "no folder"), ("nobody/no-such-model", "hub did not provide")]
+)
+def test_a_model_that_is_not_there(name, message):
+    with pytest.raises(cue_jax.InputError, match=message):
+        cue_jax.load(name)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_typed_special_tokens_are_text(family):
+    tokenized = Tokenizer.load(open_checkpoint(FIXTURES / family))([("press [SEP] now </s> <pad>",)])
+    assert (tokenized.ids == tokenized.ids[-1]).sum() == 1
+    assert tokenized.typed.tolist() == [False] + [True] * (len(tokenized.ids) - 2) + [False]

@@ -1,0 +1,141 @@
+"""Live comparison with PyTorch, on the real checkpoints and on tiny ones. Run it with `make parity`."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+import torch
+import transformers
+from torchmetrics.functional.classification import binary_calibration_error, multiclass_calibration_error
+
+import cue_jax
+from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.models import tensors, weights
+from cue_jax.runtime.predictor import Location
+from tests.parity import reference
+from tests.support import (
+    FAMILIES,
+    FIXTURES,
+    PAIRS,
+    QUESTIONS,
+    SINGLES,
+    assert_attention_matches,
+    open_checkpoint,
+    packed,
+)
+
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+BASES = [
+    "google-bert/bert-base-uncased",
+    "FacebookAI/roberta-base",
+    "albert/albert-base-v2",
+    "distilbert/distilbert-base-uncased",
+]
+
+
+@pytest.mark.parametrize("name", [*BASES, SST2])
+def test_real_checkpoints_give_the_same_logits_and_attention_gradients(name):
+    checkpoint = open_checkpoint(name)
+    classifier = weights.load_classifier(checkpoint) if name == SST2 else weights.load_backbone(checkpoint, "ab", 0)
+    model, their_tokenizer = reference.load(checkpoint.folder)
+    if name != SST2:  # Only the head's new layers are copied; each side read the encoder by itself.
+        for part, module in checkpoint.family.head_names.items():
+            if "pooler" not in module:
+                ours, theirs = getattr(classifier.head, part), model.get_submodule(module)
+                theirs.weight.data, theirs.bias.data = torch.tensor(ours.kernel[...].T), torch.tensor(ours.bias[...])
+    tokenizer, classifier = Tokenizer.load(checkpoint), jax.device_put(classifier)
+    for rows in (SINGLES, PAIRS):
+        expected = reference.attention_and_gradient(model, their_tokenizer, rows, [0, 1, 1, 0])
+        assert_attention_matches(classifier, tokenizer, rows, [0, 1, 1, 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "rows", "options"),
+    [
+        ("bert", PAIRS, {"weight": 100.0}),
+        ("roberta", PAIRS, {"weight": 100.0, "released": True}),
+        ("albert", SINGLES, {"weight": 1.0, "scale": "batch", "second_order": True}),
+        ("distilbert", QUESTIONS, {"weight": 100.0, "scale": "length"}),
+        ("roberta", QUESTIONS, {"weight": 1.0, "scale": "batch"}),
+    ],
+)
+def test_the_gradient_of_the_whole_cme_loss(family, rows, options, tmp_path):
+    start = open_checkpoint(FIXTURES / family)
+    classes, tokenizer = () if rows is QUESTIONS else start.labels, Tokenizer.load(start)
+    classifier, checkpoint = weights.load_backbone(start, classes, 0), start.for_labels(classes)
+    weights.save_classifier(tmp_path, classifier, checkpoint)
+    tokenizer.save(tmp_path)
+    model, their_tokenizer = reference.load(tmp_path, choices=not classes)
+    batch, typed = reference.inputs(model, their_tokenizer, rows)
+
+    # Whichever half of the rows is called wrong gives the hinge something to do.
+    predicted = model(**batch).logits.argmax(-1)
+    candidates = [(predicted + torch.tensor(wrong)) % 3 for wrong in ([1, 0, 1, 0], [0, 1, 0, 1])]
+    labels = max(candidates, key=lambda own: reference.cme_loss(model, batch, typed, own, **options)[1])
+    loss, hinge = reference.cme_loss(model, batch, typed, labels, **options)
+    expected = reference.gradients(model, loss)
+    assert hinge > 1e-3 * loss
+
+    ours = packed(tokenizer, rows, labels.tolist(), size=6)
+    value, gradients = jax.jit(jax.value_and_grad(lambda own: cue_jax.CME(**options)(own, ours, None).value))(
+        classifier
+    )
+    weights.save_classifier(tmp_path / "gradients", gradients, checkpoint)
+    found = tensors.read_tensors(tmp_path / "gradients" / tensors.WEIGHTS)
+    assert float(value) == pytest.approx(loss.item(), rel=1e-4)
+    assert set(found) == set(expected)
+    largest = max(np.abs(values).max() for values in expected.values())
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=1e-4 * largest, err_msg=name)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_pytorch_loads_an_export_whole_and_agrees(family, tmp_path):
+    cue_jax.export(FIXTURES / family, tmp_path / "out")
+    _, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+        tmp_path / "out", output_loading_info=True
+    )
+    assert not any(report.values())
+    model, tokenizer = reference.load(tmp_path / "out")
+    ours = [prediction.logits for prediction in cue_jax.load(FIXTURES / family).predict(PAIRS)]
+    np.testing.assert_allclose(ours, model(**reference.inputs(model, tokenizer, PAIRS)[0]).logits.detach(), atol=1e-4)
+
+
+def test_a_trained_run_exports_with_its_labels_and_logits(trained_run, tmp_path):
+    cue_jax.export(trained_run, tmp_path / "out")
+    model, tokenizer = reference.load(tmp_path / "out")
+    ours = [prediction.logits for prediction in cue_jax.load(trained_run).predict(SINGLES)]
+    assert model.config.id2label == {0: "negative", 1: "positive"}
+    np.testing.assert_allclose(ours, model(**reference.inputs(model, tokenizer, SINGLES)[0]).logits.detach(), atol=1e-4)
+    assert dataclasses.replace(Location.open(tmp_path / "out").calibration, plugin_weights=None) == dataclasses.replace(
+        Location.open(trained_run).calibration, plugin_weights=None
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_gradient_method_is_the_entropys_gradient_on_the_embeddings(family):
+    model, tokenizer = reference.load(FIXTURES / family)
+    batch, typed = reference.inputs(model, tokenizer, [("good food and a nice room",)])
+    embedded = model.get_input_embeddings()(batch.pop("input_ids")).detach().requires_grad_()
+    entropy = torch.distributions.Categorical(logits=model(inputs_embeds=embedded, **batch).logits).entropy() / np.log(
+        3
+    )
+    norms = torch.autograd.grad(entropy.sum(), embedded)[0].norm(dim=-1)
+    (explanation,) = cue_jax.load(FIXTURES / family).explain("good food and a nice room", method="gradient")
+    last_word = torch.tensor([word == 5 for word in tokenizer("good food and a nice room").word_ids()])
+    assert explanation.words[-1].score == pytest.approx(norms[0][last_word].sum().item(), rel=1e-3)
+    assert sum(word.score for word in explanation.words) == pytest.approx(norms[typed].sum().item(), rel=1e-3)
+
+
+def test_calibration_errors_match_torchmetrics():
+    generator = np.random.default_rng(0)
+    probabilities, labels = generator.dirichlet([0.4] * 4, 2000).astype(np.float32), generator.integers(4, size=2000)
+    theirs = torch.tensor(probabilities), torch.tensor(labels)
+    for metric, norm in ((cue_jax.expected_calibration_error, "l1"), (cue_jax.maximum_calibration_error, "max")):
+        expected = multiclass_calibration_error(*theirs, num_classes=4, n_bins=10, norm=norm)
+        assert float(metric(probabilities, labels)) == pytest.approx(expected.item(), abs=1e-5)
+    by_class = [binary_calibration_error(theirs[0][:, k], theirs[1] == k, n_bins=10).item() for k in range(4)]
+    assert float(cue_jax.classwise_calibration_error(probabilities, labels)) == pytest.approx(
+        np.mean(by_class), abs=1e-5
+    )

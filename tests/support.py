@@ -1,0 +1,103 @@
+"""Paths, small inputs and helpers that tests share."""
+
+import csv
+import json
+import os
+import pathlib
+import subprocess
+import sys
+
+import numpy as np
+
+ROOT = pathlib.Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+REVIEWS = ROOT / "configs" / "data" / "reviews.csv"
+FAMILIES = ("bert", "roberta", "albert", "distilbert")
+
+SINGLES = [("A dull plot, but the actors shine.",), ("Great!",), ("press [SEP] now </s>",), ("It broke in a week",)]
+PAIRS = [
+    ("The food was cold.", "I would not go back"),
+    ("Good", "Bad"),
+    ("We waited an hour for a table", "It was slow"),
+    ("Nice room.", "The bed was soft"),
+]
+QUESTIONS = [(first, second, "It was fine", "No") for first, second in PAIRS]
+
+
+def reviews(count, start=0):
+    with REVIEWS.open(encoding="utf-8", newline="") as file:
+        return [(row["text"], row["label"]) for row in csv.DictReader(file)][start : start + count]
+
+
+def write_csv(path, rows, header=("text", "label")):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def write_jsonl(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def open_checkpoint(folder):
+    from cue_jax.runtime.predictor import Location
+
+    return Location.open(folder).checkpoint
+
+
+def packed(tokenizer, rows, labels, *, size=None, length=128, spare_rows=0):
+    """A batch with up to three sequences in each row."""
+    from cue_jax.data.packing import Layout, Shape
+
+    tokenized = tokenizer(rows)
+    sequences = np.arange(tokenized.lengths.size)
+    count = -(-len(sequences) // 3)
+    layout = Layout(tokenized, sequences, sequences % count, Shape(count + spare_rows, length, 3))
+    return layout.batch(np.array(labels), size or len(rows))
+
+
+def unpacked(values, batch, width):
+    """(examples, heads, row length) as each example's own tokens from position 0, zero-padded to `width`."""
+    import jax
+
+    own = np.asarray(jax.jit(lambda batch: batch.of_gold(batch.tokens.membership()))(batch))
+    rows = [np.asarray(row)[:, mask] for row, mask in zip(values, own, strict=True)]
+    return np.stack([np.pad(row, ((0, 0), (0, width - row.shape[1]))) for row in rows]), own.sum(-1)
+
+
+def assert_attention_matches(classifier, tokenizer, rows, labels, expected):
+    """Logits within 1e-4; attention and its gradient within 1e-4 of their largest value."""
+    import jax
+
+    import cue_jax
+
+    batch = packed(tokenizer, rows, labels)
+    logits, *ours = jax.jit(lambda model: cue_jax.CME().attention_and_gradient(model, batch, None))(classifier)
+    np.testing.assert_allclose(logits, expected[0], atol=1e-4)
+    for own, theirs in zip(ours, map(np.array, expected[1:]), strict=True):
+        own, lengths = unpacked(own, batch, theirs.shape[-1])
+        theirs = theirs * (np.arange(theirs.shape[-1]) < lengths[:, None, None])
+        np.testing.assert_allclose(own, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+def start_command(*arguments, devices=1, **options):
+    """The command line in a process of its own."""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | options.pop("env", {})
+    command = [sys.executable, "-m", "cue_jax", *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def finish(process, code=0):
+    try:
+        output, messages = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == code, messages
+    return output, messages

@@ -1,0 +1,34 @@
+import json
+import runpy
+
+from tests.support import FIXTURES, ROOT
+
+
+def printed(capsys, name, *arguments):
+    runpy.run_path(ROOT / "examples" / name)["main"](*arguments)
+    return {name: float(value) for name, value in map(str.split, capsys.readouterr().out.splitlines())}
+
+
+def test_cme_trains_a_users_own_attention_model(capsys):
+    figures = printed(capsys, "own_attention_model.py")
+    assert figures["accuracy"] > 0.75
+    assert figures["hinge"] > 0
+
+
+def test_the_steps_give_the_same_update_under_pmap(capsys, use_devices):
+    use_devices(8)
+    gaps = printed(capsys, "pmap_steps.py", str(FIXTURES / "bert"))
+    assert set(gaps) == {"cme", "cue"}
+    assert max(gaps.values()) < 1e-5
+
+
+def test_a_users_own_objective_gets_its_flags_and_its_log(command, labelled_file, tmp_path):
+    config = ROOT / "examples" / "own_method.py"
+    options = ["--model", FIXTURES / "bert", "--data.train", labelled_file, "--epochs", 1, "--max-length", 32]
+    command("train", "--config", config, *options, "--objective.focus", 3, "--out", tmp_path)
+    assert json.loads((tmp_path / "run.json").read_text())["config"]["objective"] == {
+        "kind": "Focal",
+        "label_smoothing": 0,
+        "focus": 3,
+    }
+    assert '"focal"' in (tmp_path / "training_log.jsonl").read_text()
