@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 
-class InputError(ValueError):
+class InputError(Exception):
     """A wrong call or bad input. The message names the cause and, where there is one, the fix."""
 
 

@@ -1,8 +1,10 @@
 """Paths that may be local or in a bucket, and writes that appear whole or not at all."""
 
 import contextlib
+import importlib.util
 import json
 import os
+import pathlib
 import re
 import uuid
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ from typing import Any
 
 from etils import epath
 
-from cue_jax.errors import InputError
+from cue_jax.errors import InputError, require
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
@@ -22,7 +24,19 @@ def is_remote(path: PathLike) -> bool:
 
 
 def as_path(path: PathLike) -> epath.Path:
-    return epath.Path(path) if is_remote(path) else epath.Path(path).expanduser()
+    if not is_remote(path):
+        return epath.Path(path).expanduser()
+    require(os.fspath(path).startswith("gs://"), f"{path}: only local paths and gs:// are supported.")
+    require(importlib.util.find_spec("gcsfs"), f"{path} needs the gcs extra: pip install gcsfs google-cloud-storage")
+    return epath.Path(path)
+
+
+def are_same(first: PathLike, second: PathLike) -> bool:
+    """Whether both name one existing file, links included."""
+    paths = as_path(first), as_path(second)
+    if any(map(is_remote, paths)):
+        return paths[0] == paths[1]
+    return all(path.exists() for path in paths) and pathlib.Path(paths[0]).samefile(paths[1])
 
 
 @contextlib.contextmanager
@@ -32,6 +46,8 @@ def replacing(path: epath.Path) -> Iterator[epath.Path]:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
     try:
         yield scratch
+        if is_remote(path) and scratch.is_dir():
+            remove(path)  # A bucket moves a folder file by file, so a part of an earlier try may be there.
         scratch.replace(path)
     finally:
         remove(scratch)

@@ -16,7 +16,7 @@ def tune_process() -> None:
     _reuse_freed_memory()
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("cue_jax") / "xla"
         try:
             folder.mkdir(parents=True, exist_ok=True)

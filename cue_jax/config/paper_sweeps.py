@@ -62,7 +62,7 @@ def cme_sweep(tasks: Sequence[str], backbones: Sequence[str]) -> Sweep:
         "Saliency mixup": [SaliencyMixup()],
         "CME": [CME(weight=weight) for weight in _WEIGHTS],
     }
-    methods = {}
+    methods: dict[str, Method] = {}
     for name, objectives in plain.items():
         smoothed = [dataclasses.replace(objective, label_smoothing=_SMOOTHING) for objective in objectives]
         methods |= {name: Method(objectives=objectives), f"{name}, smoothed": Method(objectives=smoothed)}

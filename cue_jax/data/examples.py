@@ -75,7 +75,7 @@ def entries(table: Table, columns: Columns) -> Iterator[Entry]:
         count = count or len(texts)
         if columns.choices and (len(texts) != count or count < 3):
             raise InputError(
-                f"{table.place(row.line)} has {len(texts) - 1} choices; every row needs the same number, and two or more."
+                f"{table.place(row.line)} has {len(texts) - 1} choices; all rows need as many, and two or more."
             )
         yield Entry(row, texts, None)
     if short:

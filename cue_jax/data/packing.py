@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from cue_jax.data.tokenizer import Tokenized
@@ -74,10 +75,11 @@ class Layout:
         return sources, (self.rows * self.shape.length + starts)[owners] + positions
 
     def tokens(self) -> Tokens:
+        """In NumPy, for the caller to place on its devices."""
         (starts, owners, positions), (sources, targets) = self._by_token, self.token_indices()
         rows, length, slots = self.shape
 
-        def spread(values: np.ndarray, where: np.ndarray, width: int, padding: int = 0) -> np.ndarray:
+        def spread(values: np.ndarray, where: np.ndarray, width: int, padding: int = 0) -> Any:
             grid = np.full(rows * width, padding, bool if values.dtype == bool else np.int32)
             grid[where] = values
             return grid.reshape(rows, width)
@@ -93,10 +95,9 @@ class Layout:
 
     def batch(self, labels: np.ndarray, size: int, notes: np.ndarray | None = None) -> Batch:
         """The sequences as `len(labels)` examples, padded to `size`."""
-        places = self.places.reshape(len(labels), -1).astype(np.int32)
-        where = np.arange(size) < len(labels)
-        own_notes = None if notes is None else padded(notes, size)
-        return Batch(self.tokens(), padded(places, size), padded(labels.astype(np.int32), size), where, own_notes)
+        places = self.places.reshape(len(labels), self.tokenized.choices).astype(np.int32)
+        by_example = places, labels.astype(np.int32), np.ones(len(labels), bool), notes
+        return Batch(self.tokens(), *jax.tree.map(lambda values: padded(values, size), by_example))
 
 
 def padded(values: np.ndarray, size: int) -> np.ndarray:

@@ -69,7 +69,8 @@ def load_splits(data: Data, options: ReadOptions, seed: int) -> dict[str, Exampl
         train, classes = splits["train"], splits["train"].classes
         require(
             len(splits[name].texts[0]) == len(train.texts[0]),
-            f"{table.name} has {len(splits[name].texts[0])} text(s) a row, but {train.source} has {len(train.texts[0])}.",
+            f"{table.name} has {len(splits[name].texts[0])} text(s) a row, "
+            f"but {train.source} has {len(train.texts[0])}.",
         )
     for fitted, reported in (("dev", "test"), ("ood_dev", "ood")):
         if getattr(data, fitted) is not None and getattr(data, fitted) == getattr(data, reported):

@@ -39,6 +39,10 @@ class Tokenized:
         return len(self.truncated)
 
     @property
+    def choices(self) -> int:
+        return (len(self.bounds) - 1) // len(self)
+
+    @property
     def lengths(self) -> np.ndarray:
         """Shape (examples, choices)."""
         return np.diff(self.bounds).reshape(len(self), -1)
@@ -58,14 +62,16 @@ class Tokenizer:
         self._backend.encode_special_tokens = True
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, max_length: int | None = None, *, saved_by_us: bool = False) -> "Tokenizer":
+    def load(cls, checkpoint: Checkpoint, max_length: int | None = None) -> "Tokenizer":
         folder, architecture = checkpoint.folder, checkpoint.architecture
         require(
             any((folder / name).exists() for name in _VOCABULARIES),
             f"{checkpoint.name} has no tokenizer. Save it there with `tokenizer.save_pretrained`.",
         )
         try:
-            saved = {name: (folder / name).read_bytes() for name in _FILES} if saved_by_us else _converted(folder)
+            saved = (
+                {name: (folder / name).read_bytes() for name in _FILES} if _is_current(folder) else _converted(folder)
+            )
             tokenizer = cls(saved, min(max_length or architecture.max_length, architecture.max_length))
         except Exception as error:  # `tokenizers` raises plain Exception.
             raise InputError(f"{checkpoint.name}: its tokenizer cannot be read: {error}") from error
@@ -94,10 +100,11 @@ class Tokenizer:
                 yield example, -1 if side is None else side * (1 + choice), start, end
 
     def _inputs(self, examples: Sequence[Texts]) -> list[str | tuple[str, str]]:
-        limit, inputs = self.max_length * _CHARACTERS_A_TOKEN, []
+        limit = self.max_length * _CHARACTERS_A_TOKEN
+        inputs: list[str | tuple[str, str]] = []
         for texts in examples:
             first, *others = (_HALF_A_CHARACTER.sub("\ufffd", text[:limit]) for text in texts)
-            inputs += [(first, other) for other in others] or [first]
+            inputs += [(first, other) for other in others] if others else [first]
         return inputs
 
     def _arrays(self, examples: Sequence[Texts]) -> tuple[np.ndarray, ...]:
@@ -116,6 +123,14 @@ class Tokenizer:
             lengths,
             cut,
         )
+
+
+def _is_current(folder: epath.Path) -> bool:
+    """Whether transformers 5 wrote these files, so that importing it, which takes seconds, would change nothing."""
+    return (
+        all((folder / name).exists() for name in _FILES)
+        and files.read_json(folder / _FILES[1]).get("backend") == "tokenizers"
+    )
 
 
 def _converted(folder: epath.Path) -> dict[str, bytes]:

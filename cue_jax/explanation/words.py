@@ -36,9 +36,8 @@ class Segmented(NamedTuple):
     def by_word(self, token_values: np.ndarray, *, mean: bool) -> list[np.ndarray]:
         counts, real = [len(own) for own in self.spans], self.word_of_token >= 0
         totals = np.bincount(self.word_of_token[real], token_values[real], sum(counts))
-        if mean:
-            totals = totals / np.maximum(np.bincount(self.word_of_token[real], minlength=sum(counts)), 1)
-        return np.split(totals, np.cumsum(counts)[:-1])
+        sizes = np.maximum(np.bincount(self.word_of_token[real], minlength=sum(counts)), 1)
+        return np.split(totals / sizes if mean else totals, np.cumsum(counts)[:-1])
 
 
 def find_words(text: str) -> list[tuple[int, int]]:

@@ -66,7 +66,8 @@ def _remedy(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding:
         return Finding("Not calibrated yet", f"{detail} `cue-jax calibrate` fits a correction.")
     name = "Temperature scaling" if method == "temperature" else title(method)
     how = f"Dividing the logits by {calibration['temperature']:g}" if method == "temperature" else "The plug-in"
-    detail = f"{how} takes the mean gap between confidence and accuracy from {percent(raw['ece'])} to {percent(own['ece'])}. {floor}"
+    change = f"from {percent(raw['ece'])} to {percent(own['ece'])}"
+    detail = f"{how} takes the mean gap between confidence and accuracy {change}. {floor}"
     if method == "temperature" and calibration["plugin"]:
         detail += f" {title(calibration['plugin']['name'])} was not clearly better, so it is not used."
     if own["ece"] >= raw["ece"] or own["nll"] >= raw["nll"]:
@@ -82,13 +83,17 @@ def _abstention(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Find
     if rule["threshold"] is None:
         reach = "More labelled rows or a better model would help."
         if rule["reachable_risk"] is not None:
-            reach = f"Within reach: {rule['reachable_risk'] * 100:g}% error, answering about {percent(rule['reachable_coverage'], 0)} of rows."
+            share = percent(rule["reachable_coverage"], 0)
+            reach = f"Within reach: {rule['reachable_risk'] * 100:g}% error, answering about {share} of rows."
         return Finding(
             f"{limit} error is out of reach",
             f"The {rule['rows']:,} rows that choose the threshold support none, so every row abstains. {reach}",
         )
     when = f"when it is at least {percent(rule['threshold'])} sure" if rule["threshold"] else "on every row"
-    promise = f"Let it answer {when}. With {rule['assurance'] * 100:g}% assurance, at most {limit} of those answers are wrong, as long as the data does not shift."
+    promise = (
+        f"Let it answer {when}. With {rule['assurance'] * 100:g}% assurance, at most {limit} of those "
+        "answers are wrong, as long as the data does not shift."
+    )
     if seen["error"] is None:
         return Finding("Answers none of these rows", promise)
     low, high = seen["error_interval"]

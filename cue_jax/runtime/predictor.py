@@ -70,7 +70,7 @@ class Predictor:
         checkpoint = location.require_checkpoint()
         classifier = weights.load_classifier(checkpoint, dtype=dtype)
         calibration = location.calibration or Calibration(classes=checkpoint.labels)
-        tokenizer = Tokenizer.load(checkpoint, calibration.max_length, saved_by_us=location.run is not None)
+        tokenizer = Tokenizer.load(checkpoint, calibration.max_length)
         return cls(checkpoint, classifier, tokenizer, Inference(classifier.encoder, devices or Devices()), calibration)
 
     @functools.cached_property

@@ -30,6 +30,11 @@ def is_run(folder: epath.Path) -> bool:
     return folder.is_dir() and (folder / MANIFEST).exists()
 
 
+def has_model(folder: epath.Path) -> bool:
+    names = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+    return all((folder / MODEL / name).exists() for name in names)
+
+
 def owns(path: epath.Path) -> bool:
     """Whether a run or a Hugging Face folder keeps, or will keep, a file of its own at this path."""
     path = path if files.is_remote(path) else path.resolve()
@@ -74,9 +79,9 @@ def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], config
                         f"Another process is writing to {out}. Wait for it, or pick another --out."
                     ) from error
                 _require_free(folder, command, identity)
-            for leftover in (
-                path for path in folder.iterdir() if path.name.startswith(".") and path.suffix == files.PARTIAL
-            ):
+            # In a bucket, a folder exists only once it holds something.
+            children = folder.iterdir() if folder.exists() else ()
+            for leftover in (path for path in children if path.name.startswith(".") and path.suffix == files.PARTIAL):
                 files.remove(leftover)
             if not is_run(folder):
                 version = importlib.metadata.version("cue-jax")

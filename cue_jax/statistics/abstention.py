@@ -2,7 +2,7 @@
 
 Each candidate threshold is a hypothesis, "its error rate is above the limit", with an exact
 binomial test. The candidates are tested from the strictest down, by the fallback procedure
-(Wiens, 2003): the allowed chance of failure is shared among a few starting points, a candidate
+for multiple tests: the allowed chance of failure is shared among a few starting points, a candidate
 that passes hands its share to the next, and one that fails loses it. The chance that any
 candidate passes wrongly is then at most that allowance, however many there are.
 """
@@ -42,7 +42,8 @@ class Abstention:
             goal += f" Even the surest of the {self.rows:,} rows that choose it are too few, or wrong too often."
         if self.reachable_risk is None or self.reachable_coverage is None:
             return goal
-        return f"{goal} Within reach: --max-risk {self.reachable_risk:g}, answering about {self.reachable_coverage:.0%} of rows."
+        reach = f"--max-risk {self.reachable_risk:g}, answering about {self.reachable_coverage:.0%} of rows"
+        return f"{goal} Within reach: {reach}."
 
     def answers(self, confidence: np.ndarray) -> np.ndarray:
         return confidence >= (np.inf if self.threshold is None else self.threshold)

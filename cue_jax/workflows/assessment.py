@@ -57,9 +57,10 @@ def label_order_warnings(examples: Examples, logits: np.ndarray) -> list[str]:
     if found is None:
         return []
     label_map = ",".join(f"{label}={examples.classes[meant]}" for label, meant in enumerate(found[0]))
+    accuracy = (logits.argmax(-1) == examples.labels).mean()
     message = (
         f"The labels may be numbered in another order than the model's: accuracy is "
-        f"{(logits.argmax(-1) == examples.labels).mean():.0%}, and would be {found[1]:.0%} with --label-map '{label_map}'."
+        f"{accuracy:.0%}, and would be {found[1]:.0%} with --label-map '{label_map}'."
     )
     logger.warning("%s", message)
     return [message]

@@ -75,7 +75,7 @@ def weights_fingerprint(checkpoint: Checkpoint) -> str:
 def finetuned(config: Config, splits: Splits, folder: epath.Path, devices: Devices) -> Predictor:
     """The classifier in the folder, trained first if it is not there yet."""
     train, own = splits["train"], folder / run_folder.MODEL
-    if not hosts.primary_says(own.exists()):
+    if not hosts.primary_says(run_folder.has_model(folder)):
         _finetune(config, splits, folder, devices)
     calibration = Calibration(classes=train.classes, max_length=config.max_length, texts_per_row=len(train.texts[0]))
     location = Location(str(folder), Checkpoint.open(own, str(folder)), calibration, folder)
@@ -88,7 +88,7 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
         start.require_checkpoint(),
         () if splits["train"].multiple_choice else splits["train"].classes,
     )
-    tokenizer = Tokenizer.load(checkpoint, config.max_length, saved_by_us=start.run is not None)
+    tokenizer = Tokenizer.load(checkpoint, config.max_length)
     train, dev = (Labelled(tokenizer(splits[name].texts), splits[name].labels) for name in ("train", "dev"))
     for name, split in (("train", train), ("dev", dev)):
         report_truncated(int(split.tokenized.truncated.sum()), len(split.labels), name, tokenizer.max_length)

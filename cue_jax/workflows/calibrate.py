@@ -120,6 +120,6 @@ class _Parts:
 
 
 def _copy_model(predictor: Predictor, folder: epath.Path) -> None:
-    if not (folder / run_folder.MODEL).exists():
+    if not run_folder.has_model(folder):
         with files.replacing(folder / run_folder.MODEL) as scratch:
             predictor.save_model(scratch)

@@ -50,7 +50,7 @@ def evaluate(
         require_one_source(model, data, logits)
         if logits is not None:
             read = read_logits(logits, reading)
-            classes = location and calibration_for_logits(location, read.logits.shape[1]).classes
+            classes = calibration_for_logits(location, read.logits.shape[1]).classes if location else None
             examples, saved["test"] = labelled_logits(read, reading, classes)
         else:
             assert location is not None

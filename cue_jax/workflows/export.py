@@ -19,3 +19,5 @@ def export(model: files.PathLike, out: files.PathLike) -> None:
         predictor.save_model(scratch)
         if location.calibration is not None:
             location.calibration.save(scratch)
+        if folder.exists():
+            folder.resolve().rmdir()

@@ -76,8 +76,8 @@ def with_rules(
         sets = fit_label_sets(probabilities, labels, wanted.coverage)
         calibration = dataclasses.replace(calibration, label_sets=sets)
         if sets.rows < sets.rows_needed:
-            message = f"{sets.coverage * 100:g}% coverage needs {sets.rows_needed:,} rows to set it by, and there are {sets.rows:,}."
-            calibration = warned(calibration, f"{message} Every label set holds every class.")
+            need = f"{sets.coverage * 100:g}% coverage needs {sets.rows_needed:,} rows to set it by"
+            calibration = warned(calibration, f"{need}, and there are {sets.rows:,}. Every set holds every class.")
     return calibration
 
 

@@ -1,6 +1,7 @@
 """The rows and words that a report singles out."""
 
 import collections
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,7 +57,9 @@ def doubt_words(doubts: Sequence[Doubt]) -> list[DoubtWord]:
         )
         for text, fall in {word.text.casefold(): word.score for word in reversed(doubt.explanation.blamed)}.items():
             falls[text].append(fall)
-    worst = sorted(falls, key=lambda text: (-len(falls[text]), -sum(falls[text])))[:_SHOWN]
+    # Punctuation is in nearly every row, so it would lead the list by chance.
+    words = [text for text in falls if not all(unicodedata.category(sign).startswith("P") for sign in text)]
+    worst = sorted(words, key=lambda text: (-len(falls[text]), -sum(falls[text])))[:_SHOWN]
     return [DoubtWord(text, len(falls[text]), present[text], float(np.mean(falls[text]))) for text in worst]
 
 

@@ -16,6 +16,7 @@ from cue_jax.data.reading import open_table
 from cue_jax.data.table import Table
 from cue_jax.data.writing import STANDARD_OUTPUT
 from cue_jax.errors import listing, require
+from cue_jax.models.weights import load_classifier
 from cue_jax.runtime import run_folder
 from cue_jax.runtime.predictor import Location
 
@@ -35,8 +36,6 @@ def require_classifier(location: Location) -> None:
     require(reason is None, f"{checkpoint.name} {reason}.")
     # Without a class name only the tensors tell, and a base model's made-up labels would be blamed first.
     if checkpoint.class_name is None:
-        from cue_jax.models.weights import load_classifier
-
         load_classifier(checkpoint)
 
 
@@ -81,14 +80,7 @@ def output_path(out: files.PathLike, suffixes: Sequence[str], source: files.Path
     if os.fspath(out) == STANDARD_OUTPUT:
         return path
     require(not path.is_dir(), f"--out {out} is a folder, and needs to be a file.")
-    if path.exists():
-        original = files.as_path(source or "")
-        same = (
-            path == original
-            if files.is_remote(path) or files.is_remote(original)
-            else original.exists() and os.path.samefile(path, original)
-        )
-        require(not same, f"--out {out} is the input file. Pick another name.")
+    require(source is None or not files.are_same(out, source), f"--out {out} is the input file. Pick another name.")
     require(path.suffix.lower() in suffixes, f"--out {out} should end in one of {listing(suffixes)}.")
     require(not run_folder.owns(path), f"--out {out} would overwrite a part of a run or a model. Pick another name.")
     return path

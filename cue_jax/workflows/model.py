@@ -33,7 +33,8 @@ class Model:
         self._predictor = predictor
 
     def __repr__(self) -> str:
-        return f"Model({self._predictor.checkpoint.name!r}, labels={self.labels}, method={self._predictor.calibration.method!r})"
+        name, method = self._predictor.checkpoint.name, self._predictor.calibration.method
+        return f"Model({name!r}, labels={self.labels}, method={method!r})"
 
     @property
     def labels(self) -> tuple[str, ...]:

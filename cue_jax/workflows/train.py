@@ -41,7 +41,7 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
         else:
             predictor = _calibrated(predictor, config, splits, folder)
             hosts.on_primary(lambda: predictor.calibration.save(folder))
-        scored = {name: _score(predictor, name, splits) for name in ("test", "ood") if name in splits}
+        scored = {name: _score(predictor, name, splits) for name in splits if name in ("test", "ood")}
         return assess("train", config.model, scored, predictor.calibration, predictor, folder, seed=config.seed)
 
 

@@ -21,7 +21,7 @@ def get_config() -> cue_jax.Sweep:
         epochs=2,
         learning_rate=3e-4,
     )
-    searches = {
+    searches: dict[str, list[cue_jax.Objective]] = {
         "CME": [
             CME(weight=0.05),
             CME(weight=1.0),
@@ -36,4 +36,5 @@ def get_config() -> cue_jax.Sweep:
     }
     methods = dict(cue_jax.cme_sweep(["snli"], ["bert"]).methods)
     methods |= {name: Method(objectives=objectives) for name, objectives in searches.items()}
+    methods = dict(sorted(methods.items(), key=lambda item: "smoothed" in item[0] and "mixup" in item[0]))
     return cue_jax.Sweep(settings={"snli, bert-tiny": config}, methods=methods, seeds=(0, 1, 2))

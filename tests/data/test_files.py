@@ -169,7 +169,7 @@ def test_a_headerless_file_loses_no_row(read):
         ("text,label\n" + "x" * 1_000_001 + ",1", {}, "line 2 has a cell over the limit"),
         ('{"text": "a", "label": 1}\n{"text": "b"\n', {"name": "a.jsonl"}, "line 2 starts invalid JSON"),
         ('[{"text": "a", "label": 1}', {"name": "a.json"}, "not closed"),
-        ("[1, 2]", {"name": "a.json"}, "expected an object"),
+        ("[[1], [2]]", {"name": "a.json"}, "expected an object"),
         ("[" * 100_000, {"name": "a.json"}, "nests deeper"),
         ('{"text": ' + "[" * 101 + "]" * 101 + "}", {"name": "a.json"}, "nests deeper"),
         ("text,label\na,x\nb,x", {"classes": None}, "needs two classes"),
@@ -206,7 +206,7 @@ def test_a_workbook_with_notes_a_title_and_typed_cells(read, tmp_path):
     assert rows(read(None, "book.xlsx")) == expected
     workbook.copy_worksheet(sheet)
     workbook.save(tmp_path / "book.xlsx")
-    with pytest.raises(cue_jax.InputError, match="'Data', 'Data Copy'. Choose with --sheet"):
+    with pytest.raises(cue_jax.InputError, match=r"'Data', 'Data Copy'. Choose with --sheet"):
         read(None, "book.xlsx")
     assert rows(read(None, "book.xlsx", sheet="data")) == expected
 

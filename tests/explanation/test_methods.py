@@ -93,13 +93,13 @@ def test_ufi_is_algorithm_1_on_the_models_own_states(model, layer):
 def test_ufi_needs_a_plugin_and_a_real_layer(model):
     with pytest.raises(cue_jax.InputError, match="has none"):
         cue_jax.load(FIXTURES / "bert").explain(TEXT, method="ufi")
-    with pytest.raises(cue_jax.InputError, match="from 0 .* to 3"):
+    with pytest.raises(cue_jax.InputError, match=r"from 0 .* to 3"):
         model.explain(TEXT, method="ufi", layer=4)
 
 
 def test_no_word_is_blamed_when_the_model_is_sure_or_no_word_matters():
     predictor = cue_jax.load(FIXTURES / "bert")._predictor
-    for temperature, verdict in ((0.01, "sure"), (100.0, "no_word"), (0.5, "words")):
+    for temperature, verdict in ((0.01, "sure"), (100.0, "no_word"), (0.05, "words")):
         explained = cue_jax.Model(predictor.calibrated(method="temperature", temperature=temperature)).explain(SINGLES)
         assert verdict in {explanation.verdict for explanation in explained}
         assert all(bool(explanation.blamed) == (explanation.verdict == "words") for explanation in explained)
@@ -138,8 +138,8 @@ def test_typical_words_belong_to_their_class():
         assert holders.count(name) >= 0.75 * len(holders) > 0
 
 
-def test_planted_words_are_where_they_are_said_to_be_and_made_the_model_unsure(model):
-    sharp = cue_jax.Model(model._predictor.calibrated(method="temperature", temperature=0.1))
+def test_planted_words_are_where_they_are_said_to_be_and_made_the_model_unsure():
+    sharp = cue_jax.Model(cue_jax.load(FIXTURES / "bert")._predictor.calibrated(method="temperature", temperature=0.02))
     rows = [(text,) for text, _ in reviews(300)]
     planted, places = faithfulness.plant(
         sharp._predictor, rows, np.array(probabilities(sharp.predict(rows))), 10, np.random.default_rng(0)

@@ -72,6 +72,14 @@ def test_half_precision_files(folder, dtype):
     assert_same_weights(folder, dtype)
 
 
+def test_a_tokenizer_stored_as_a_bare_vocabulary(folder):
+    vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
+    (folder / "vocab.txt").write_text("".join(f"{token}\n" for token in sorted(vocabulary, key=vocabulary.get)))
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / name).unlink()
+    assert cue_jax.load(folder).predict(PAIRS) == cue_jax.load(FIXTURES / "bert").predict(PAIRS)
+
+
 def test_sharded_files(folder):
     stored = safetensors.numpy.load_file(folder / "model.safetensors")
     shard_of = {name: f"model-{index % 2}.safetensors" for index, name in enumerate(stored)}

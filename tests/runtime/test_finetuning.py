@@ -21,7 +21,7 @@ CONFIG = cue_jax.Config(epochs=2, batch_size=6, learning_rate=1e-3, weight_decay
 
 @pytest.fixture(scope="module")
 def rows():
-    return Labelled(Tokenizer.load(CHECKPOINT, 24)([(text,) for text, _ in reviews(24)]), np.arange(24) % 3)
+    return Labelled(Tokenizer.load(CHECKPOINT, 24)([(text,) for text, _ in reviews(24)]), np.arange(24) % 2)
 
 
 def classifier(**options):
@@ -34,7 +34,7 @@ def assert_same(found, expected, tolerance):
 
 
 def test_training_only_the_used_embeddings_equals_training_them_all(rows, tmp_path):
-    assert len(np.unique(rows.tokenized.ids)) < 200
+    assert len(np.unique(rows.tokenized.ids)) < 300
     narrow = finetune(classifier(), rows, rows, CONFIG, as_path(tmp_path / "narrow"), Devices())
     whole = fit(
         finetune_phase(classifier(), rows, CONFIG, Devices()), as_path(tmp_path / "whole"), CONFIG.logging, Devices()

@@ -94,7 +94,8 @@ def test_two_hosts_stop_together_survive_a_death_and_match_one_process(config_fi
     hosts = start_hosts(config_file, tmp_path, "--checkpoint-steps", 1)
     wait_for(hosts[0], tmp_path / "checkpoints", "finetune/1")
     hosts[1].terminate()
-    assert "Stopped and saved" in [finish(host, 128 + signal.SIGTERM)[1] for host in hosts][0]
+    (_, messages), _ = (finish(host, 128 + signal.SIGTERM) for host in hosts)
+    assert "Stopped and saved" in messages
 
     survivor, victim = start_hosts(config_file, tmp_path, "--checkpoint-steps", 2, "--heartbeat-seconds", 10)
     wait_for(survivor, tmp_path / "checkpoints", "cue/2")

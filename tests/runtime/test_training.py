@@ -126,7 +126,7 @@ def test_a_full_disk_stops_with_a_message_and_loses_no_checkpoint(tmp_path, unin
     def no_space(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with pytest.raises(cue_jax.TrainingError, match="No space left.*resumes"):
+    with pytest.raises(cue_jax.TrainingError, match=r"No space left.*resumes"):
         run(tmp_path, at={12: lambda: monkeypatch.setattr(ocp.training.Checkpointer, "save", no_space)})
     monkeypatch.undo()
     assert saved_steps(tmp_path) == [5, 10]

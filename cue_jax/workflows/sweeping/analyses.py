@@ -47,7 +47,7 @@ def dropout_auroc(passes: np.ndarray, labels: np.ndarray) -> dict[str, float]:
 
     def auroc(scores: np.ndarray) -> float:
         right = np.sort(scores[~wrong])
-        below = sum(np.searchsorted(right, scores[wrong], side=side) for side in ("left", "right"))  # type: ignore[call-overload]
+        below = sum(np.searchsorted(right, scores[wrong], side=side) for side in ("left", "right"))
         return float(np.mean(below) / 2 / len(right))
 
     return {name: auroc(np.asarray(scores)) for name, scores in mc_dropout_scores(passes)._asdict().items()}

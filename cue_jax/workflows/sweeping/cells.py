@@ -67,7 +67,8 @@ class Cell:
     @property
     def finetune_folder(self) -> epath.Path:
         settings = {name: value for name, value in changed(self.config).items() if name not in _NOT_FINETUNING}
-        name = f"{slug(type(self.objective).__name__)}-seed-{self.finetune_seed}-{digest([settings, self.setting.fingerprints])}"
+        mark = digest([settings, self.setting.fingerprints])
+        name = f"{slug(type(self.objective).__name__)}-seed-{self.finetune_seed}-{mark}"
         return self.setting.out / "cells" / slug(self.setting.name) / name
 
     @property

@@ -1,0 +1,38 @@
+# Each target installs what it needs into .venv, so a fresh clone needs only Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test parity lint wheel
+
+demo: $(VENV)/.base
+	$(BIN)/cue-jax train --config quickstart
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# Compares with PyTorch, on tiny checkpoints and on five real ones that it downloads.
+parity: $(VENV)/.test $(VENV)/.parity
+	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal tests/parity/test_pytorch.py
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A wheel has to carry the configs, their data and the templates.
+wheel: $(VENV)/.base
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+	$(BIN)/python tests/check_wheel.py dist
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable .
+	touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	touch $@ $(VENV)/.base

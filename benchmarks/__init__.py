@@ -1,0 +1,1 @@
+"""Timings and peak memory. None of this is a test."""

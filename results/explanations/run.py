@@ -1,0 +1,95 @@
+"""Both faithfulness tests on one model, with UFI's α and layer chosen on dev for each of CUE's recipes.
+
+    CUE_DATA_DIR=data python results/explanations/run.py sst2|emotion|snli RUN_FOLDER
+
+RUN_FOLDER is a calibrated run for that task. The result goes beside this file.
+"""
+
+import itertools
+import os
+import sys
+import tempfile
+
+import numpy as np
+
+import cue_jax
+from cue_jax import files
+from cue_jax.cli.process import tune_process
+from cue_jax.data.columns import Texts
+from cue_jax.data.splits import load_splits
+from cue_jax.explanation.explainer import Explainer, entropies, probabilities_for
+from cue_jax.explanation.faithfulness import measure_faithfulness
+from cue_jax.explanation.words import Span, without
+from cue_jax.runtime.plugin_training import train_plugin
+from cue_jax.runtime.predictor import Location, Predictor
+
+# Train, dev and test files, and how many rows each test uses. SST-2's dev file is halved.
+TASKS = {
+    "sst2": (("sst2/train.tsv", "sst2/dev.tsv", "sst2/dev.tsv"), 60),
+    "emotion": (("emotion/train.txt", "emotion/val.txt", "emotion/test.txt"), 200),
+    "snli": (tuple(f"snli/snli_1.0_{name}.jsonl" for name in ("train", "dev", "test")), 200),
+}
+MAX_ROWS = 4000
+
+
+def top_word_fall(explainer: Explainer, rows: list[Texts]) -> float:
+    explained = explainer(rows)
+    tops = [max(own.words, key=lambda word: word.score) for own in explained]
+    shorter = (without(texts, [Span(top.field, top.start, top.end)]) for texts, top in zip(rows, tops, strict=True))
+    after = entropies(np.array(probabilities_for(explainer.predictor, shorter)))
+    return float(np.mean([own.entropy for own in explained]) - after.mean())
+
+
+def shares_by_shortlist(predictor: Predictor, rows: list[Texts]) -> dict[int, float]:
+    """The share of occlusion's fall that each length of shortlist reaches."""
+    falls = [
+        np.array([word.score for word in measured.words])[np.argsort([-word.score for word in estimated.words])]
+        for measured, estimated in zip(
+            Explainer(predictor, "occlusion")(rows), Explainer(predictor, "gradient")(rows), strict=True
+        )
+    ]
+    return {size: float(sum(own[:size].max() for own in falls) / sum(map(max, falls))) for size in (3, 5, 8, 10, 12)}
+
+
+def main(task: str, run: str) -> None:
+    tune_process()
+    names, count = TASKS[task]
+    train, dev, test = (f"{os.environ['CUE_DATA_DIR']}/{name}" for name in names)
+    splits = load_splits(
+        cue_jax.Data(task=task, train=train, dev=dev, test=test, max_rows=MAX_ROWS), cue_jax.ReadOptions(), 0
+    )
+    predictor = Predictor.load(Location.open(run)).calibrated(method="temperature")
+    doubt = entropies(np.array(probabilities_for(predictor, splits["dev"].texts)))
+    dev_rows = [splits["dev"].texts[row] for row in np.argsort(-doubt)[:count]]
+
+    explainers = {
+        "verified": Explainer(predictor),
+        "occlusion": Explainer(predictor, "occlusion"),
+        "gradient": Explainer(predictor, "gradient"),
+    }
+    features, layers, search = predictor.encode(splits["train"].texts)[1], predictor.inference.architecture.layers, {}
+    for plugin in (cue_jax.CUE().tuned(predictor.calibration.temperature or 1), cue_jax.ReleasedCUE()):
+        with tempfile.TemporaryDirectory() as scratch:
+            weights = train_plugin(
+                plugin, predictor.readout.head, features, splits["train"].labels,
+                seed=0, folder=files.as_path(scratch), settings=cue_jax.Logging(), devices=predictor.inference.devices,
+            )  # fmt: skip
+        plugged = predictor.calibrated(plugin=plugin, plugin_weights=weights)
+        falls = {
+            (alpha, layer): top_word_fall(Explainer(plugged, "ufi", alpha=alpha, layer=layer), dev_rows)
+            for alpha, layer in itertools.product((1, 10, 100), (0, layers // 2, layers))
+        }
+        alpha, layer = max(falls, key=falls.__getitem__)
+        explainers[f"ufi, {plugin.name}"] = Explainer(plugged, "ufi", alpha=alpha, layer=layer)
+        search[plugin.name] = {"alpha": alpha, "layer": layer, "falls": {str(key): fall for key, fall in falls.items()}}
+
+    result = {
+        "format": 1,
+        "dev": {"shortlist": shares_by_shortlist(predictor, dev_rows), "ufi": search},
+        "test": measure_faithfulness(explainers, splits["test"].texts, count, seed=0),
+    }
+    files.write_json(files.as_path(__file__).with_name(f"{task}.json"), result)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
