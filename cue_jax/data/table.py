@@ -5,6 +5,7 @@ import datetime
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -62,4 +63,5 @@ def is_blank(cells: Sequence[Any]) -> bool:
 
 def simplified(name: str) -> str:
     """A column's or a label's name without case, and with spaces, dashes and underscores made alike."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", name.strip().strip("\ufeff\u200b").casefold())
+    plain = unicodedata.normalize("NFKC", name).strip().strip("\ufeff\u200b").casefold()
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", plain)

@@ -108,7 +108,7 @@ def _fit(sizes: np.ndarray, length: int) -> _Fit:
 
 def _choose_shapes(sizes: np.ndarray) -> list[Shape]:
     """Each batch's shape: the cheapest one for all, or a smaller one for most if that repays compiling it."""
-    longest = sizes.max(-1)
+    longest = np.maximum(sizes.max(-1), 1)
     lengths = {round_up(int(length), 8) for length in np.quantile(longest, [0.5, 0.75, 0.9, 0.97, 1])}
     lengths |= {length for length in (32, 40, 48, 56, 64, 80, 96, 128) if length > min(lengths)}
     lengths |= {round_up(int(longest.max() * factor), 8) for factor in (1.25, 1.5, 2)}

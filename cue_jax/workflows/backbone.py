@@ -83,11 +83,8 @@ def finetuned(config: Config, splits: Splits, folder: epath.Path, devices: Devic
 
 
 def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devices) -> None:
-    start = Location.open(config.model)
-    checkpoint, labels = (
-        start.require_checkpoint(),
-        () if splits["train"].multiple_choice else splits["train"].classes,
-    )
+    checkpoint = Location.open(config.model).require_checkpoint()
+    labels = () if splits["train"].multiple_choice else splits["train"].classes
     tokenizer = Tokenizer.load(checkpoint, config.max_length)
     train, dev = (Labelled(tokenizer(splits[name].texts), splits[name].labels) for name in ("train", "dev"))
     for name, split in (("train", train), ("dev", dev)):

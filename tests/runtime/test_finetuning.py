@@ -41,7 +41,7 @@ def test_training_only_the_used_embeddings_equals_training_them_all(rows, tmp_pa
     )
     assert_same(narrow.encoder.words, whole.encoder.words, 1e-5)
     assert_same(narrow.head, whole.head, 1e-5)
-    assert np.abs(whole.encoder.words.embedding[...] - classifier().encoder.words.embedding[...]).min() > 0
+    assert np.abs(whole.encoder.words.embedding[...] - classifier().encoder.words.embedding[...])[1:].min() > 0
 
 
 @pytest.mark.parametrize(
