@@ -115,14 +115,18 @@ def read_examples(table: Table, options: ReadOptions, classes: Sequence[str] | N
             kept.append((total - 1, row.line, texts, label))
     require(total, f"{table.name} has a header but no rows.")
 
-    names = table.class_names.get(column, ())
+    names = () if columns.choices else table.class_names.get(column, ())
+    if options.label_map or not (classes and labelling.are_nameless(classes)):
+        # The file's own names for its numbers, unless the user has mapped the numbers.
+        mapped = labelling.parse_label_map(options.label_map)
+        named = {str(index): name for index, name in enumerate(names) if str(index) not in mapped}
+        kept = [(number, line, texts, named.get(label, label)) for number, line, texts, label in kept]
     if columns.choices and kept:
         classes = [str(choice) for choice in range(len(kept[0][2]) - 1)]
+    elif not classes and names and not options.label_map:
+        classes = names
     elif not classes:
-        classes = names or _own_classes(table, column, [label for *_, label in kept], options)
-    if not labelling.are_nameless(classes) and not columns.choices and not options.label_map:
-        named = {str(index): name for index, name in enumerate(names)}
-        kept = [(*rest, named.get(label, label)) for *rest, label in kept]  # type: ignore[misc]
+        classes = _own_classes(table, column, [label for *_, label in kept], options)
 
     match, usable = functools.cache(labelling.Matcher(classes, options.label_map).index), []
     for number, line, texts, label in kept:

@@ -11,8 +11,8 @@ from cue_jax.errors import InputError, listing, require
 
 NO_LABEL, SEVERAL, UNDECIDED = "no label", "several labels", "annotators undecided"
 
-_NO_GOLD = ("", "-", "-1")
-_WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?")
+_NO_GOLD = ("", "-", "-1", "nan", "NaN")
+_WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?(?:[eE][+-]?0+)?")
 _VOTES = re.compile(r"\(([0-6]), ?6\)")
 _NAMELESS = re.compile(r"LABEL_\d+")
 

@@ -48,8 +48,12 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[
 class _Lines:
     def __init__(self, title: str, total: int | None, done: int) -> None:
         self.title, self.total, self.done, self.since = title, total, done, time.monotonic()
+        self.started = False
 
     def __call__(self, done: int, note: str = "") -> None:
+        if not self.started:
+            # The first steps hold the compilation, which would inflate the estimate.
+            self.started, self.done, self.since = done > self.done, done, time.monotonic()
         elapsed = time.monotonic() - self.since
         if elapsed < _SECONDS_A_LINE or done == self.done:
             return

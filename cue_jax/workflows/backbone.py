@@ -27,8 +27,10 @@ logger = logging.getLogger(__name__)
 
 Splits = Mapping[str, Examples]
 
-# The rows' fingerprints stand for the first two, so data files may move.
-_FREE_TO_CHANGE = ("data", "reading", "logging", "rematerialize")
+# Settings that change no result.
+NO_EFFECT = ("logging", "rematerialize")
+# The rows' fingerprints stand for the other two, so data files may move.
+FREE_TO_CHANGE = (*NO_EFFECT, "data", "reading")
 
 
 def read_splits(config: Config) -> dict[str, Examples]:
@@ -53,7 +55,7 @@ def read_splits(config: Config) -> dict[str, Examples]:
 
 def identity(config: Config, splits: Splits) -> dict[str, Any]:
     """What has to be the same for a run to resume."""
-    settings = {name: value for name, value in describe(config).items() if name not in _FREE_TO_CHANGE}
+    settings = {name: value for name, value in describe(config).items() if name not in FREE_TO_CHANGE}
     rows = {
         name: splits[name].fingerprint() if name in splits else None
         for name in ("train", "dev", "test", "ood", "ood_dev")

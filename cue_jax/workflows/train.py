@@ -47,13 +47,15 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
 
 def default_folder(name: files.PathLike | None, config: Config) -> str:
     """`runs/NAME` for a config as it stands, with a mark of the settings once any is overridden."""
-    own = {key: value for key, value in changed(config).items() if key not in ("logging", "rematerialize")}
+
+    def mark(config: Config) -> str:
+        return digest({key: value for key, value in changed(config).items() if key not in backbone.NO_EFFECT})
+
     if name is None:
-        return f"runs/train-{digest(own)}"
+        return f"runs/train-{mark(config)}"
     path, argument = locate_config(name)
-    original = changed(run_config(name, Config))
-    unchanged = own == {key: value for key, value in original.items() if key not in ("logging", "rematerialize")}
-    return f"runs/{path.stem}" + ("" if unchanged and argument is None else f"-{digest(own)}")
+    unchanged = argument is None and mark(config) == mark(run_config(name, Config))
+    return f"runs/{path.stem}" + ("" if unchanged else f"-{mark(config)}")
 
 
 def _calibrated(predictor: Predictor, config: Config, splits: backbone.Splits, folder: epath.Path) -> Predictor:

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -72,6 +73,12 @@ def test_a_failure_midway_leaves_the_old_output_and_no_scraps(tmp_path, monkeypa
         cue_jax.predict(MODEL, path, out=tmp_path / "out.jsonl")
     assert (tmp_path / "out.jsonl").read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_sigterm_leaves_no_half_written_file(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(predict, "predict_texts", lambda *_: signal.raise_signal(signal.SIGTERM))
+    command("predict", "--model", MODEL, "--text", "fine", "--out", tmp_path / "out.jsonl", code=143)
+    assert not list(tmp_path.iterdir())
 
 
 def test_output_never_replaces_the_input_a_run_or_a_model(command, trained_run, tmp_path):

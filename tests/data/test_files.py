@@ -46,6 +46,7 @@ def rows(examples):
         CSV.replace("text,label", " Text , LABEL ").replace("NEGATIVE", " negative ").replace("POSITIVE", "Positive"),
         CSV.replace("\n", ",,\n"),
         CSV.replace("NEGATIVE", "0.0").replace("POSITIVE", "1.0"),
+        CSV.replace("NEGATIVE", "0.000e+00").replace("POSITIVE", "1E+00"),
         CSV.replace('",', '" , '),
         CSV.replace("fine", "text,label\nfine"),
         CSV + "\x1a",
@@ -209,6 +210,11 @@ def test_a_workbook_with_notes_a_title_and_typed_cells(read, tmp_path):
     with pytest.raises(cue_jax.InputError, match=r"'Data', 'Data Copy'. Choose with --sheet"):
         read(None, "book.xlsx")
     assert rows(read(None, "book.xlsx", sheet="data")) == expected
+
+
+def test_plain_text_that_starts_like_a_header_loses_no_line(tmp_path):
+    (tmp_path / "texts.txt").write_text("Question, is it any good?\nNo\nYes\n")
+    assert len(list(open_table(tmp_path / "texts.txt", ReadOptions(), labelled=False).rows())) == 3
 
 
 def test_one_column_keeps_its_commas(tmp_path):

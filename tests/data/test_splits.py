@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 
 import cue_jax
+from cue_jax.data.examples import read_examples
 from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import open_table
 from cue_jax.data.splits import load_splits, partition
 from cue_jax.data.tasks import TASKS
 from tests.support import reviews, write_csv
@@ -89,6 +91,13 @@ def test_a_local_file_replaces_one_split_and_parquet_names_its_classes(hub_copy,
     path = "dair-ai/emotion/split/train.parquet"
     assert load_splits(cue_jax.Data(task="emotion", test=path), ReadOptions(), 0)["test"].texts[0] == ("train 0",)
     assert load_splits(cue_jax.Data(train=path), ReadOptions(), 0)["train"].classes == TASKS["emotion"].classes
+
+
+def test_a_label_map_can_use_parquets_names_or_its_numbers(hub_copy):
+    for label_map in ("unacceptable=bad,acceptable=good", "0=bad,1=good"):
+        options = ReadOptions(label_map=label_map)
+        table = open_table(hub_copy / "nyu-mll/glue/cola/train.parquet", options, labelled=True)
+        assert read_examples(table, options, ("good", "bad")).labels[:2].tolist() == [1, 0]
 
 
 def test_a_failed_download_says_how_to_pass_files():

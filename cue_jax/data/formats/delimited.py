@@ -60,7 +60,7 @@ def _evidence(start: Sequence[tuple[int, str]], separator: str, options: ReadOpt
         regularity = sum(len(row.cells) == width for row in sample) / len(sample)
         names = bool(grid.headerless_names(sample)) if header is None else known_names(sample[header].cells, options)
         # One known word can be chance: a sentence may well start with "Review,".
-        names = names if names > 1 or header == 0 or regularity >= 0.5 else 0
+        names = names if names > 1 or regularity >= 0.8 else 0
         readings.append((int(names), regularity, width) if width > 1 else (0, 0.0, 1))
     return max(readings)
 

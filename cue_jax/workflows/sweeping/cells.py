@@ -27,7 +27,7 @@ from cue_jax.workflows import backbone
 from cue_jax.workflows.fitting import fit_temperature
 from cue_jax.workflows.sweeping import analyses
 
-_NOT_FINETUNING = ("data", "reading", "logging", "rematerialize", "plugin", "guarantees")
+_NOT_FINETUNING = (*backbone.FREE_TO_CHANGE, "plugin", "guarantees")
 
 
 def slug(name: str) -> str:
@@ -91,6 +91,7 @@ class Runner:
     def __init__(self, devices: Devices) -> None:
         self.devices = devices
         self._folder: epath.Path | None = None
+        self._predictor: Predictor | None = None
         self._encoded: dict[str, tuple[Tokenized, np.ndarray]] = {}
 
     def run(self, cell: Cell) -> dict[str, Any]:
@@ -143,7 +144,7 @@ class Runner:
         self, cell: Cell, raw: dict[str, np.ndarray], temperature: float
     ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """The method's logits by split, and its analyses."""
-        predictor, splits, afterwards = self._predictor, cell.setting.splits, cell.method.afterwards
+        predictor, splits, afterwards = self._finetuned(cell), cell.setting.splits, cell.method.afterwards
         reported = [name for name in ("test", "ood") if name in splits]
         if afterwards is None:
             return {
@@ -173,16 +174,14 @@ class Runner:
         }
 
     def _finetuned(self, cell: Cell) -> Predictor:
-        if self._folder != cell.finetune_folder:
+        if self._predictor is None or self._folder != cell.finetune_folder:
             self._folder, self._encoded = cell.finetune_folder, {}
-            vars(self).pop("_predictor", None)  # Free the last model first.
-            self._predictor: Predictor = backbone.finetuned(
-                cell.config, cell.setting.splits, cell.finetune_folder, self.devices
-            )
+            self._predictor = None  # Free the last model first.
+            self._predictor = backbone.finetuned(cell.config, cell.setting.splits, cell.finetune_folder, self.devices)
             hosts.on_primary(lambda: files.remove(cell.finetune_folder / "checkpoints"))
         return self._predictor
 
     def _encode(self, cell: Cell, split: str) -> tuple[Tokenized, np.ndarray]:
         if split not in self._encoded:
-            self._encoded[split] = self._predictor.encode(cell.setting.splits[split].texts)
+            self._encoded[split] = self._finetuned(cell).encode(cell.setting.splits[split].texts)
         return self._encoded[split]

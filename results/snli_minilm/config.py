@@ -1,0 +1,24 @@
+"""Cross-entropy against the CME that BERT-tiny's search chose, on MiniLM.
+
+CUE_DATA_DIR=data cue-jax sweep --config results/snli_minilm/config.py --out runs/snli_minilm
+"""
+
+import dataclasses
+import pathlib
+import runpy
+
+import cue_jax
+
+
+def get_config() -> cue_jax.Sweep:
+    tiny = runpy.run_path(str(pathlib.Path(__file__).parents[1] / "snli_tiny" / "config.py"))["get_config"]()
+    (config,) = tiny.settings.values()
+    config = dataclasses.replace(
+        config,
+        model="sentence-transformers/all-MiniLM-L6-v2",
+        data=dataclasses.replace(config.data, max_rows=8000),
+        epochs=1,
+        learning_rate=1e-4,
+    )
+    methods = {"Cross-entropy": cue_jax.Method(), "CME": cue_jax.Method(objectives=[cue_jax.CME()])}
+    return cue_jax.Sweep(settings={"snli, minilm": config}, methods=methods, seeds=(0,))
