@@ -55,11 +55,9 @@ def segment(examples: Sequence[Texts], tokenizer: Tokenizer) -> Segmented:
             starts, ends = tokens[indices, 2], tokens[indices, 3]
             # Words past the last token were truncated.
             words = [word for word in find_words(text) if word[0] < ends.max(initial=0)]
-            if words:
-                word_starts, word_ends = np.array(words).T
-                nearest = np.searchsorted(word_starts, ends - 1, side="right") - 1
-                overlaps = (nearest >= 0) & (starts < word_ends[nearest])
-                word_of_token[indices[overlaps]] = total + len(own) + nearest[overlaps]
+            # A token that is only a space belongs to the word after it.
+            nearest = np.searchsorted([end for _, end in words], starts, side="right")
+            word_of_token[indices] = np.where(nearest < len(words), total + len(own) + nearest, -1)
             own += [Span(field, *word) for word in words]
         spans.append(own)
         total += len(own)

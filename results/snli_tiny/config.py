@@ -34,7 +34,7 @@ def get_config() -> cue_jax.Sweep:
         "CME, released form": [CME(weight=weight, released=True) for weight in (0.05, 1.0)],
         "Confidence hinge": [ConfidenceHinge(weight=weight) for weight in (0.005, 0.05, 0.5)],
     }
-    methods = dict(cue_jax.cme_sweep(["snli"], ["bert"]).methods)
-    methods |= {name: Method(objectives=objectives) for name, objectives in searches.items()}
-    methods = dict(sorted(methods.items(), key=lambda item: "smoothed" in item[0] and "mixup" in item[0]))
+    methods = {"Cross-entropy": Method(), **{name: Method(objectives=own) for name, own in searches.items()}}
+    others = {name: own for name, own in cue_jax.cme_sweep(["snli"], ["bert"]).methods.items() if name not in methods}
+    methods |= sorted(others.items(), key=lambda item: "mixup, smoothed" in item[0])
     return cue_jax.Sweep(settings={"snli, bert-tiny": config}, methods=methods, seeds=(0, 1, 2))

@@ -1,6 +1,5 @@
 """What PyTorch and transformers compute, as NumPy arrays."""
 
-import numpy as np
 import torch
 import transformers
 
@@ -76,4 +75,4 @@ def cme_loss(model, batch, typed, labels, *, weight, released=False, scale="none
 def gradients(model, loss):
     model.zero_grad()
     loss.backward()
-    return {name: np.array(weight.grad) for name, weight in model.named_parameters() if weight.grad is not None}
+    return {name: weight.grad.numpy() for name, weight in model.named_parameters() if weight.grad is not None}
