@@ -36,7 +36,7 @@ def are_same(first: PathLike, second: PathLike) -> bool:
     paths = as_path(first), as_path(second)
     if any(map(is_remote, paths)):
         return paths[0] == paths[1]
-    return all(path.exists() for path in paths) and pathlib.Path(paths[0]).samefile(paths[1])
+    return all(path.exists() for path in paths) and pathlib.Path(paths[0]).samefile(os.fspath(paths[1]))
 
 
 @contextlib.contextmanager
