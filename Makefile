@@ -13,7 +13,7 @@ test: $(VENV)/.test
 
 # Compares with PyTorch, on tiny checkpoints and on five real ones that it downloads.
 parity: $(VENV)/.test $(VENV)/.parity
-	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal tests/parity/test_pytorch.py
+	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal tests/parity/test_pytorch.py tests/parity/test_benchmarks.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

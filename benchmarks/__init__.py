@@ -1,1 +1,1 @@
-"""Timings and peak memory. None of this is a test."""
+"""Time and peak memory, beside PyTorch where it can do the same job. Run `python -m benchmarks --help`."""

@@ -13,7 +13,7 @@ _FEW_CORES = 16
 
 def tune_process() -> None:
     """Keep compiled code between runs, and freed memory between steps. Call it before JAX computes anything."""
-    _reuse_freed_memory()
+    reuse_freed_memory()
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
@@ -26,7 +26,7 @@ def tune_process() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def _reuse_freed_memory() -> None:
+def reuse_freed_memory() -> None:
     """glibc hands a step's scratch memory back to the kernel, which zeroes it again for the next step.
 
     Only its main arena can keep blocks that large, and many cores would queue for one arena.

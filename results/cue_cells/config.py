@@ -24,7 +24,7 @@ def get_config() -> cue_jax.Sweep:
         f"{task}, {backbone}": dataclasses.replace(
             cue_jax.cue_recipe(task, backbone),
             data=cue_jax.Data(task=task, train=str(train), dev=str(dev), test=str(test)),
-            epochs=2,
+            epochs=1,
         )
         for (task, backbone), (train, dev, test) in files.items()
     }

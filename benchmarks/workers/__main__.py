@@ -1,0 +1,17 @@
+"""python -m benchmarks.workers MODULE.FUNCTION JSON_ARGUMENTS RESULT_FILE"""
+
+import importlib
+import json
+import pathlib
+import sys
+
+from cue_jax.cli.process import reuse_freed_memory
+
+if __name__ == "__main__":
+    reuse_freed_memory()  # Our command line does this, so PyTorch gets it too.
+    (module_name, function), arguments = sys.argv[1].split("."), json.loads(sys.argv[2])
+    module = importlib.import_module(f"benchmarks.workers.{module_name}")
+    result = getattr(module, function)(**arguments) or {}
+    if hasattr(module, "gpu_bytes") and (peak := module.gpu_bytes()):
+        result["gpu_megabytes"] = peak / 2**20
+    pathlib.Path(sys.argv[3]).write_text(json.dumps(result))

@@ -1,0 +1,49 @@
+"""Prepares the weights and the text that both sides read."""
+
+import csv
+import importlib.metadata
+import os
+import pathlib
+import platform
+import re
+
+import jax
+
+from cue_jax import files
+from cue_jax.data.examples import read_examples
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import open_table
+from cue_jax.data.tasks import TASKS
+from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.models import weights
+from cue_jax.runtime.predictor import Location
+
+
+def machine() -> dict[str, str]:
+    named = re.search(r"model name\s*: (.*)", pathlib.Path("/proc/cpuinfo").read_text())
+    parts = [f"{len(os.sched_getaffinity(0))} cores of {named[1] if named else platform.machine()}"]
+    parts += [f"{jax.device_count()} × {jax.devices()[0].device_kind}"] * (jax.default_backend() != "cpu")
+    parts += [f"{name} {importlib.metadata.version(name)}" for name in ("jax", "torch", "transformers")]
+    return {"description": ", ".join(parts)}
+
+
+def fetch(name: str) -> None:
+    Location.open(name)
+
+
+def write_model(name: str, task: str, out: str) -> None:
+    checkpoint, labels = Location.open(name).require_checkpoint(), TASKS[task].classes or ()
+    with files.replacing(files.as_path(out)) as folder:
+        weights.save_classifier(folder, weights.load_backbone(checkpoint, labels, 0), checkpoint.for_labels(labels))
+        Tokenizer.load(checkpoint).save(folder)
+
+
+def write_table(source: str, task: str, rows: int | None, min_words: int, out: str) -> None:
+    examples = read_examples(open_table(source, ReadOptions(), labelled=True), ReadOptions(), TASKS[task].classes)
+    long_enough = [
+        (*texts, examples.classes[label])
+        for texts, label in zip(examples.texts, examples.labels, strict=True)
+        if len(" ".join(texts).split()) >= min_words
+    ]
+    with pathlib.Path(out).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([(*("text", "text_pair")[: len(examples.texts[0])], "label"), *long_enough[:rows]])

@@ -1,0 +1,135 @@
+"""Our side: the command line itself where a whole process is timed, and the loop's own step elsewhere."""
+
+import dataclasses
+import functools
+import re
+import tempfile
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+import cue_jax
+from benchmarks.workers import shared
+from cue_jax import files
+from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.data.training_plan import TrainingPlan
+from cue_jax.models import vocabulary
+from cue_jax.models.architecture import Architecture
+from cue_jax.runtime.predictor import Location, Predictor
+
+
+def gpu_bytes() -> int:
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+
+
+def command(arguments: list[str]) -> dict[str, float]:
+    from cue_jax import cli
+
+    spans: list[tuple[float, float, str]] = []
+
+    def note(event: str, start_time: float, end_time: float, **kwargs: str | int) -> None:
+        spans.append((start_time, end_time, event))
+
+    jax.monitoring.register_event_time_span_listener(note)
+    if code := cli.run(arguments):
+        raise SystemExit(code)
+    # Traces nest, so only the time that no earlier span covers is counted.
+    seconds, reached = {"compiling_seconds": 0.0, "tracing_seconds": 0.0}, 0.0
+    for start, end, event in sorted(span for span in spans if "/compile/" in span[2]):
+        seconds["compiling_seconds" if "backend" in event else "tracing_seconds"] += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return seconds
+
+
+def step(model: str, batch: str, vocabulary_of: str, steps: int, dtype: str) -> dict[str, Any]:
+    from cue_jax.runtime.finetuning import Labelled, finetune_phase
+    from cue_jax.runtime.phase import CompiledStep
+
+    predictor, (texts, names) = Predictor.load(Location.open(model), dtype=dtype), shared.read_table(batch)
+    devices, tokenized = predictor.inference.devices, Tokenizer.load(predictor.checkpoint, shared.STEP_TOKENS)(texts)
+    # As in a real run, the step updates the embedding of every word in the training set.
+    used = np.union1d(predictor.tokenizer(shared.read_table(vocabulary_of)[0]).ids, tokenized.ids)
+    classifier = vocabulary.narrow(predictor.classifier, used)
+    rows = Labelled(tokenized.renumbered(used), np.array([predictor.checkpoint.labels.index(name) for name in names]))
+    del predictor
+    config = cue_jax.cme_recipe("snli")
+    phases = {
+        name: finetune_phase(classifier, rows, dataclasses.replace(config, objective=objective), devices)
+        for name, objective in (("CME", config.objective), ("cross-entropy", cue_jax.CrossEntropy()))
+    }
+    loss = jax.jit(config.objective)(classifier, phases["CME"].batch(0), None)
+    leaves, structure = jax.tree.flatten(phases["CME"].init())
+    clock = devices.replicate(np.array([0, 0, 1], np.int32))
+    calls = {
+        name: CompiledStep(own, structure, jax.tree.structure(None), devices.replicated) for name, own in phases.items()
+    }
+
+    def update(name: str) -> None:
+        nonlocal leaves, clock
+        leaves, clock, _ = jax.block_until_ready(calls[name].call(leaves, clock, [], phases[name].batch(0)))
+
+    matrix = jax.random.normal(jax.random.key(0), (shared.MATRIX, shared.MATRIX), dtype)
+    multiply = jax.jit(functools.partial(jax.numpy.matmul, precision="highest"))
+    return {
+        "parts": shared.interleaved({name: functools.partial(update, name) for name in phases}, steps),
+        "loss": float(loss.value),
+        "hinge": float(loss.terms["hinge"]),
+        "flops": _step_flops(classifier.architecture, len(texts), shared.STEP_TOKENS),
+        "matmul": shared.matmul_rate(lambda: multiply(matrix, matrix).block_until_ready()),
+    }
+
+
+def _step_flops(model: Architecture, texts: int, length: int) -> int:
+    """Of the encoder's matrix products, forwards and backwards. The last layer has one query a text."""
+    keys_and_values = 2 * model.width**2
+    a_query = 2 * model.width * (model.width + model.inner_width + length)
+    return 6 * texts * (model.layers * length * keys_and_values + ((model.layers - 1) * length + 1) * a_query)
+
+
+def cue(model: str, table: str, plugin: str, epochs: int, dtype: str) -> dict[str, Any]:
+    """Also writes the trained weights to `plugin`, for PyTorch to compute the same loss with."""
+    from cue_jax.runtime.plugin_training import train_plugin
+
+    predictor, texts = Predictor.load(Location.open(model), dtype=dtype), shared.read_table(table)[0]
+    method = cue_jax.CUE(entropy=shared.CUE_ENTROPY, epochs=epochs, batch_size=shared.CUE_BATCH_SIZE)
+    head, unread = predictor.readout.head, np.zeros(len(texts), np.int32)
+    started = time.perf_counter()
+    features = predictor.encode(texts)[1]
+    with tempfile.TemporaryDirectory() as scratch:
+        weights = train_plugin(
+            method, head, features, unread,
+            seed=0, folder=files.as_path(scratch), settings=cue_jax.Logging(), devices=predictor.inference.devices,
+        )  # fmt: skip
+    seconds = time.perf_counter() - started
+    np.savez(plugin, allow_pickle=False, **weights)
+    first = cue_jax.FeatureBatch(*jax.device_put((features, unread, np.arange(len(texts)) < shared.CUE_BATCH_SIZE)))
+    return {"parts": {"phase": [seconds]}, "loss": float(jax.jit(method)(weights, first, None, head).value)}
+
+
+def padding(model: str, table: str, batch_size: int) -> dict[str, float]:
+    tokenizer = Tokenizer.load(Location.open(model).require_checkpoint(), shared.MAX_LENGTH)
+    return {"ratio": TrainingPlan(tokenizer(shared.read_table(table)[0]), batch_size, 0).padding_ratio()}
+
+
+def statistics(rows: int) -> dict[str, Any]:
+    from cue_jax.statistics.summary import summarise
+
+    generator = np.random.default_rng(0)
+    logits = generator.normal(0, 4, (rows, 3)).astype(np.float32)
+    labels = (logits / 2 + generator.gumbel(size=logits.shape)).argmax(-1)
+    started = time.perf_counter()
+    temperature = float(jax.jit(cue_jax.search_temperature)(logits, labels))
+    searched = time.perf_counter()
+    summarise({"raw": logits, "temperature": logits / temperature}, labels, 0)
+    return {"parts": {"temperature": [searched - started], "intervals": [time.perf_counter() - searched]}}
+
+
+def explain(run: str, table: str, dtype: str) -> dict[str, Any]:
+    model = cue_jax.load(run, dtype=dtype)
+    text = " ".join(re.findall("[a-z]+", " ".join(row[0] for row in shared.read_table(table)[0]))[:100])
+    parts: dict[str, Any] = {"predict": functools.partial(model.predict, text)}
+    for method in ("ufi", "gradient", "verified", "occlusion"):
+        parts[method] = functools.partial(model.explain, text, method=method)
+    return {"parts": shared.interleaved(parts, 3)}

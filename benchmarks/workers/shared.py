@@ -1,0 +1,35 @@
+"""What both sides use, without importing either framework."""
+
+import csv
+import pathlib
+import time
+from collections.abc import Callable, Mapping
+
+# The settings of `snli_cme`, and of CUE with a temperature of 2.
+BATCH_SIZE, LEARNING_RATE, HINGE_WEIGHT, MAX_LENGTH = 32, 2e-5, 0.05, 256
+CUE_BATCH_SIZE, CUE_ENTROPY = 128, 1.0
+STEP_TOKENS = 32
+MATRIX = 2048
+
+
+def read_table(path: str) -> tuple[list[tuple[str, ...]], list[str]]:
+    """Each row's texts, and its label."""
+    with pathlib.Path(path).open(encoding="utf-8", newline="") as file:
+        _, *rows = csv.reader(file)
+    return [tuple(row[:-1]) for row in rows], [row[-1] for row in rows]
+
+
+def interleaved(parts: Mapping[str, Callable[[], object]], times: int) -> dict[str, list[float]]:
+    """Each part's seconds, after one untimed call that compiles it or warms it up."""
+    seconds: dict[str, list[float]] = {name: [] for name in parts}
+    for _ in range(times + 1):
+        for name, part in parts.items():
+            started = time.perf_counter()
+            part()
+            seconds[name].append(time.perf_counter() - started)
+    return {name: own[1:] for name, own in seconds.items()}
+
+
+def matmul_rate(multiply: Callable[[], object]) -> float:
+    """The best FLOP/s of a function that multiplies two square matrices of side `MATRIX`."""
+    return 2 * MATRIX**3 / min(interleaved({"": multiply}, 8)[""])
