@@ -80,7 +80,7 @@ def risk_coverage(
         axes.scatter(*chosen, 45, "black", zorder=3, clip_on=False, label="The chosen threshold")
     axes.set(
         xlim=(0, 1),
-        ylim=(0, 1.25 * max(risk.max(), limit or 0, 0.01)),
+        ylim=(0, min(1.25 * max(risk.max(), limit or 0, 0.01), 1)),
         xlabel="Rows answered, surest first",
         ylabel="Wrong",
     )
