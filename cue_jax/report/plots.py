@@ -145,6 +145,8 @@ def loss_curves(title: str, curves: Mapping[str, Mapping[str, Sequence[float]]])
         wide = values.min() > 0 and values.max() > 30 * values.min()
         axes.set(title=term.replace("_", " "), xlabel="Share of training", yscale="log" if wide else "linear")
         if wide:
+            # A log axis labels its ticks in mathtext, which is off so that names stay text.
             axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=min(len(terms), 4))
     return _encoded(figure, "png")
