@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# pip leaves bytecode to the first import, and without it each process of a test would compile JAX's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test parity lint wheel
 

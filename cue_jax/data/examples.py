@@ -82,6 +82,17 @@ def entries(table: Table, columns: Columns) -> Iterator[Entry]:
         logger.warning("%s: the last cells are missing, and taken as empty, on %s.", table.name, _lines(table, short))
 
 
+def report_truncated(count: int, total: int, source: str, max_length: int) -> None:
+    if count:
+        logger.warning(
+            "%s: %s of %s rows are longer than %d tokens and were truncated.",
+            source,
+            f"{count:,}",
+            f"{total:,}",
+            max_length,
+        )
+
+
 def report_skipped(table: Table, skipped: Mapping[str, Sequence[int]], total: int) -> None:
     """Warn of the rows left out, and refuse a file whose lines mostly do not fit its header."""
     broken = skipped.get(BROKEN, ())

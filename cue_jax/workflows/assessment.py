@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from cue_jax import files
-from cue_jax.data.examples import Examples
+from cue_jax.data.examples import Examples, report_truncated
 from cue_jax.data.writing import write_records
 from cue_jax.report.page import report_page
 from cue_jax.report.results import Details, Results
@@ -22,7 +22,6 @@ from cue_jax.statistics.abstention import rate_interval
 from cue_jax.statistics.label_order import better_order
 from cue_jax.statistics.summary import probabilities_of, summarise
 from cue_jax.workflows import highlights
-from cue_jax.workflows.backbone import report_truncated
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.config.training import Config, describe
-from cue_jax.data.examples import Examples
+from cue_jax.data.examples import Examples, report_truncated
 from cue_jax.data.splits import load_splits
 from cue_jax.data.table import simplified
 from cue_jax.data.tokenizer import Tokenizer
@@ -103,14 +103,3 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
             tokenizer.save(scratch)
 
     hosts.on_primary(save)
-
-
-def report_truncated(count: int, total: int, source: str, max_length: int) -> None:
-    if count:
-        logger.warning(
-            "%s: %s of %s rows are longer than %d tokens and were truncated.",
-            source,
-            f"{count:,}",
-            f"{total:,}",
-            max_length,
-        )

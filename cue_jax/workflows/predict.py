@@ -8,7 +8,7 @@ import numpy as np
 
 from cue_jax import files
 from cue_jax.data.columns import Texts
-from cue_jax.data.examples import Entry
+from cue_jax.data.examples import Entry, report_truncated
 from cue_jax.data.logits import read_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import open_table
@@ -20,7 +20,6 @@ from cue_jax.runtime import hosts
 from cue_jax.runtime.predictor import Location, Predictor
 from cue_jax.runtime.progress import progress
 from cue_jax.workflows import inputs
-from cue_jax.workflows.backbone import report_truncated
 from cue_jax.workflows.predictions import Prediction, calibration_for_logits, from_logits, predict_texts
 
 Result = TypeVar("Result")
