@@ -3,15 +3,14 @@
 Nothing heavy is imported until a command runs, so `cue-jax --help` is quick.
 """
 
-import contextlib
 import importlib
 import logging
 import os
-import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
+from cue_jax.cli.signals import signal_behind, signals_unwind
 from cue_jax.errors import InputError, Interrupted, TrainingError, suggestion
 
 COMMANDS = {
@@ -33,10 +32,6 @@ USAGE = "\n".join(
 )
 
 
-class _Terminated(KeyboardInterrupt):
-    pass
-
-
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exits with 0, with 2 for a wrong call or bad input, 1 for a failed run, or 128 + N after signal N."""
     sys.exit(run(sys.argv[1:] if arguments is None else arguments))
@@ -56,7 +51,7 @@ def run(arguments: Sequence[str]) -> int:
     from cue_jax.cli.messages import messages_on_standard_error
 
     logger = logging.getLogger("cue_jax")
-    with messages_on_standard_error(), _sigterm_unwinds():
+    with messages_on_standard_error(), signals_unwind():
         try:
             if command not in COMMANDS:
                 raise InputError(f"There is no command {command!r}. {suggestion(command, COMMANDS)}")
@@ -70,7 +65,7 @@ def run(arguments: Sequence[str]) -> int:
             return 128 + stop.signal_number
         except KeyboardInterrupt as stop:
             logger.info("Stopped.")
-            return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+            return 128 + signal_behind(stop)
         except (InputError, TrainingError, OSError) as error:
             logger.error(
                 "%s", f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
@@ -80,17 +75,3 @@ def run(arguments: Sequence[str]) -> int:
             )
             return 2 if isinstance(error, InputError) or bad_path else 1
     return 0
-
-
-@contextlib.contextmanager
-def _sigterm_unwinds() -> Iterator[None]:
-    """As Ctrl-C does, so that a half-written file is removed. A training loop saves first."""
-
-    def stop(number: int, _: object) -> None:
-        raise _Terminated
-
-    previous = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

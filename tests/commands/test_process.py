@@ -1,5 +1,12 @@
 """What the command line sets up for its process."""
 
+import gc
+import signal
+import time
+
+import pytest
+
+from cue_jax import cli
 from tests.support import FIXTURES, finish, start_command
 
 
@@ -14,3 +21,24 @@ def test_a_second_run_reuses_the_code_in_the_users_cache_folder(tmp_path, monkey
     first = compiled_after("It broke")
     assert len(first) == 1
     assert compiled_after("A longer text, which fits the same shape") == first
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_during_garbage_collection_still_stops_the_command(number, monkeypatch):
+    def interrupt(phase, info):
+        gc.callbacks.remove(interrupt)
+        signal.raise_signal(number)
+
+    def command(*_):
+        gc.callbacks.append(interrupt)
+        gc.collect()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    monkeypatch.setattr("cue_jax.cli.commands.run", command)
+    # A shell starts its background jobs with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert cli.run(["predict"]) == 128 + number
+    finally:
+        signal.signal(signal.SIGINT, previous)
