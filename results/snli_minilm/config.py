@@ -20,5 +20,6 @@ def get_config() -> cue_jax.Sweep:
         epochs=1,
         learning_rate=1e-4,
     )
-    methods = {"Cross-entropy": cue_jax.Method(), "CME": cue_jax.Method(objectives=[cue_jax.CME()])}
+    best = cue_jax.CME(weight=0.005, scale="batch")
+    methods = {"Cross-entropy": cue_jax.Method(), "CME": cue_jax.Method(objectives=[best])}
     return cue_jax.Sweep(settings={"snli, minilm": config}, methods=methods, seeds=(0,))

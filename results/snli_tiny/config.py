@@ -32,7 +32,7 @@ def get_config() -> cue_jax.Sweep:
         ],
         "CME, smoothed": [CME(label_smoothing=0.1)],
         "CME, released form": [CME(weight=weight, released=True) for weight in (0.05, 1.0)],
-        "Confidence hinge": [ConfidenceHinge(weight=weight) for weight in (0.005, 0.05, 0.5)],
+        "Confidence hinge": [ConfidenceHinge(weight=weight) for weight in (0.005, 0.05, 0.15, 0.5)],
     }
     methods = {"Cross-entropy": Method(), **{name: Method(objectives=own) for name, own in searches.items()}}
     others = {name: own for name, own in cue_jax.cme_sweep(["snli"], ["bert"]).methods.items() if name not in methods}
