@@ -16,7 +16,7 @@ _TOKENS_A_SLOT = 8
 _BATCHES_A_COMPILATION = 4
 
 
-def plan_inference(tokenized: Tokenized, tokens_a_batch: int) -> list[Layout]:
+def plan_inference(tokenized: Tokenized, tokens_a_batch: int, model_width: int) -> list[Layout]:
     lengths = np.diff(tokenized.bounds)
     longest = int(lengths.max())
     fitting = [length for length in _LONGER if length >= longest][:4] or [round_up(longest, 128)]
@@ -25,7 +25,9 @@ def plan_inference(tokenized: Tokenized, tokens_a_batch: int) -> list[Layout]:
 
     def cost(plan: list[Layout]) -> float:
         shapes = [layout.shape for layout in plan]
-        return sum(shape.cost for shape in shapes) + _BATCHES_A_COMPILATION * tokens_a_batch * len(set(shapes))
+        # On a CPU, attention costs as much as the rest of a layer once a row is as long as the model is wide.
+        work = sum(rows * length * (1 + length / model_width) for rows, length, _ in shapes)
+        return work + _BATCHES_A_COMPILATION * tokens_a_batch * len(set(shapes))
 
     return min(plans, key=cost)
 

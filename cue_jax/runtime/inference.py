@@ -1,7 +1,7 @@
 """Runs a frozen encoder over any number of texts, on all devices."""
 
-import collections
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,10 +15,8 @@ from cue_jax.data.tokenizer import Tokenized
 from cue_jax.models.encoder import Encoder
 from cue_jax.models.inputs import Tokens
 from cue_jax.runtime.devices import Devices
+from cue_jax.runtime.look_ahead import overlapped
 from cue_jax.runtime.progress import progress
-
-# Batches in flight, so that the devices never wait for the host.
-LOOK_AHEAD = 2
 
 
 class Inference:
@@ -68,17 +66,17 @@ class Inference:
         arguments: Callable[[int, Layout], tuple[Any, ...]],
     ) -> Iterator[tuple[Layout, np.ndarray]]:
         compiled = _compiled(function, static, self._structure, self.devices.replicated)
-        waiting = collections.deque(plan_inference(tokenized, self.devices.tokens_a_batch))
-        running: collections.deque[tuple[Layout, Array]] = collections.deque()
-        with progress("Encoding", len(waiting)) as update:
-            for number in range(len(waiting)):
-                layout = waiting.popleft().for_devices(self.devices.count)
-                tokens = self.devices.split(layout.tokens())
-                running.append((layout, compiled(self._weights, tokens, *arguments(number, layout))))
-                while len(running) > (LOOK_AHEAD if waiting else 0):
-                    layout, output = running.popleft()
-                    yield layout, np.asarray(output)
-                update(number + 1 - len(running))
+        plan = plan_inference(tokenized, self.devices.tokens_a_batch, self.architecture.width)
+
+        def call(number: int, planned: Layout) -> Callable[[], Array]:
+            layout = planned.for_devices(self.devices.count)
+            tokens = self.devices.split(layout.tokens())
+            return functools.partial(compiled, self._weights, tokens, *arguments(number, layout))
+
+        with progress("Encoding", len(plan)) as update:
+            for number, output in enumerate(overlapped(itertools.starmap(call, enumerate(plan)), self.devices)):
+                yield plan[number].for_devices(self.devices.count), output
+                update(number + 1)
 
 
 @functools.lru_cache(32)

@@ -17,7 +17,7 @@ from cue_jax.errors import Interrupted, TrainingError
 from cue_jax.runtime import hosts
 from cue_jax.runtime.checkpoints import Arrays, Checkpoints, open_checkpoints
 from cue_jax.runtime.devices import Devices, to_host
-from cue_jax.runtime.inference import LOOK_AHEAD
+from cue_jax.runtime.look_ahead import LOOK_AHEAD
 from cue_jax.runtime.phase import CompiledStep, Phase
 from cue_jax.runtime.progress import progress
 from cue_jax.runtime.stopping import stop_requests

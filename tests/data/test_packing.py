@@ -45,7 +45,7 @@ def test_an_epoch_holds_every_example_once_in_at_most_two_shapes(sizes, per_part
 
 @given(lengths(1) | lengths(2))
 def test_inference_holds_every_sequence_once_in_at_most_two_shapes(sizes):
-    layouts = plan_inference(numbered(sizes), 256)
+    layouts = plan_inference(numbered(sizes), 256, 384)
     for layout in layouts:
         assert_whole(layout)
     assert sorted(np.concatenate([layout.sequences for layout in layouts])) == list(range(np.size(sizes)))
@@ -68,3 +68,13 @@ def test_batches_draw_evenly_from_groups():
     groups = np.arange(320) % 2
     plan = TrainingPlan(numbered(5 + 20 * groups[:, None]), 16, 0, groups=groups)
     assert {groups[plan(step)[0]].sum() for step in range(20)} == {8}
+
+
+def test_a_few_long_texts_do_not_lengthen_every_row_of_a_narrow_model():
+    tokenized = numbered([[90]] * 10 + [[25]] * 4000 + [[13]] * 1000)
+
+    def row_lengths(width):
+        return [layout.shape.length for layout in plan_inference(tokenized, 1024, width)]
+
+    assert sorted(row_lengths(384))[:-1] == [64] * (len(row_lengths(384)) - 1)
+    assert len(set(row_lengths(100_000))) == 1
