@@ -16,6 +16,8 @@ def tune_process() -> None:
     reuse_freed_memory()
     import jax
 
+    # A step that waits in a CPU's queue already holds its scratch memory.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("cue_jax") / "xla"
         try:

@@ -10,6 +10,9 @@ from jax import Array
 
 from cue_jax.methods.step import Loss
 
+# Without it, XLA copies both of Adam's moments in every step.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_copy_insertion_use_region_analysis": True}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Phase:
@@ -56,4 +59,16 @@ class CompiledStep:
             leaves = [jnp.where(healthy, *pair) for pair in zip(jax.tree.leaves(new), leaves, strict=True)]
             return leaves, jnp.stack([seed, number + 1, healthy]), values
 
-        self.call = jax.jit(train_step, donate_argnums=(0, 1), out_shardings=replicated)
+        self.call = jax.jit(
+            train_step, donate_argnums=(0, 1), out_shardings=replicated, compiler_options=_compiler_options()
+        )
+
+
+def _compiler_options() -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    try:
+        jax.jit(lambda: 0).lower().compile(_CPU_OPTIONS)
+    except jax.errors.JaxRuntimeError:
+        return {}  # XLA's options come and go.
+    return _CPU_OPTIONS

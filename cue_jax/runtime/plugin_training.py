@@ -60,7 +60,9 @@ def plugin_phase(
     def batch(number: int) -> Any:
         """Row numbers from 1; 0 pads."""
         epoch, position = divmod(number, per_epoch)
-        return devices.split(padded(order(epoch)[position::per_epoch] + 1, size))
+        rows = padded(order(epoch)[position::per_epoch] + 1, size)
+        # A step is so short that `device_put` would be a tenth of it.
+        return rows if devices.count == 1 else devices.split(rows)
 
     return Phase(
         name=plugin.name,

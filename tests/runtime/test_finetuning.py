@@ -11,6 +11,7 @@ from cue_jax.models import weights
 from cue_jax.runtime.devices import Devices
 from cue_jax.runtime.finetuning import Labelled, finetune, finetune_phase, pilot_phase
 from cue_jax.runtime.loop import fit
+from cue_jax.runtime.phase import CompiledStep
 from cue_jax.runtime.plugin_training import plugin_phase
 from tests.conftest import ALL_DEVICES
 from tests.support import FIXTURES, open_checkpoint, reviews
@@ -113,3 +114,17 @@ def test_the_steps_lower_for_accelerators(rows, platform):
         exported = jax.export.export(jax.jit(phase.step), platforms=[platform])(*arguments)
         assert (exported.platforms, exported.nr_devices) == ((platform,), 4)
         assert "callback" not in exported.mlir_module()
+
+
+def test_a_step_runs_on_an_xla_that_lacks_our_option(rows, monkeypatch):
+    devices = Devices()
+    phase = finetune_phase(classifier(), rows, CONFIG, devices)
+
+    def after_a_step():
+        leaves, structure = jax.tree.flatten(phase.init())
+        step = CompiledStep(phase, structure, jax.tree.structure(None), devices.replicated)
+        return step.call(leaves, devices.replicate(np.array([0, 0, 1], np.int32)), [], phase.batch(0))[0]
+
+    expected = after_a_step()
+    monkeypatch.setattr("cue_jax.runtime.phase._CPU_OPTIONS", {"xla_cpu_no_such_option": True})
+    jax.tree.map(np.testing.assert_array_equal, after_a_step(), expected)
