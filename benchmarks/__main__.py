@@ -6,14 +6,15 @@ import pathlib
 import tempfile
 from typing import Any
 
-from benchmarks import alone, side_by_side
+from benchmarks import alone, epochs, side_by_side
 from benchmarks.bench import Bench
 from benchmarks.table import markdown
 
 FORMAT = 1
 JOBS = {
     "step": side_by_side.step,
-    "epoch": side_by_side.epoch,
+    "epoch": epochs.cme,
+    "plain_epoch": epochs.cross_entropy,
     "predict": side_by_side.predict,
     "cue": side_by_side.cue,
     "padding": alone.padding,

@@ -5,7 +5,7 @@ import functools
 import itertools
 import pathlib
 
-from benchmarks.bench import MINILM, Bench, Outcome, Sample, timing
+from benchmarks.bench import MINILM, SNLI, Bench, Outcome, Sample, timing
 
 _SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -16,7 +16,7 @@ def _whole(sides: dict[str, list[Sample]]) -> Outcome:
 
 def padding(bench: Bench) -> Outcome:
     """Tokens computed over real ones, at each paper's batch size."""
-    tasks = (("snli", "snli_1.0_train.jsonl", 32), ("emotion", "train.txt", 16))
+    tasks = (("snli", SNLI["train"], 32), ("emotion", "train.txt", 16))
     measure = functools.partial(bench.run, "jax_side.padding", model=bench.model(MINILM))
     return {
         "figures": {

@@ -5,11 +5,14 @@ import json
 import pathlib
 import sys
 
-from cue_jax.cli.process import reuse_freed_memory
+from cue_jax.cli.process import reuse_freed_memory, tune_process
 
 if __name__ == "__main__":
-    reuse_freed_memory()  # Our command line does this, so PyTorch gets it too.
     (module_name, function), arguments = sys.argv[1].split("."), json.loads(sys.argv[2])
+    if module_name == "jax_side":
+        tune_process()
+    else:
+        reuse_freed_memory()  # Our command line does this, so PyTorch gets it too.
     module = importlib.import_module(f"benchmarks.workers.{module_name}")
     result = getattr(module, function)(**arguments) or {}
     if hasattr(module, "gpu_bytes") and (peak := module.gpu_bytes()):
