@@ -103,6 +103,7 @@ def cue(bench: Bench) -> Outcome:
     return {
         "timings": {
             **{name: timing(sides[name], "phase") for name in (first, second)},
+            "cue_jax, the encoding in a second run": timing(sides[second], "encoding"),
             theirs: one | {"seconds": [round(each * _CUE_EPOCHS, 1) for each in one["seconds"]]},
         },
         "ratios": [(theirs, first), (theirs, second)],

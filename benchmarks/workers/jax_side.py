@@ -97,6 +97,7 @@ def cue(model: str, table: str, plugin: str, epochs: int, dtype: str) -> dict[st
     head, unread = predictor.readout.head, np.zeros(len(texts), np.int32)
     started = time.perf_counter()
     features = predictor.encode(texts)[1]
+    encoding = time.perf_counter() - started
     with tempfile.TemporaryDirectory() as scratch:
         weights = train_plugin(
             method, head, features, unread,
@@ -105,7 +106,10 @@ def cue(model: str, table: str, plugin: str, epochs: int, dtype: str) -> dict[st
     seconds = time.perf_counter() - started
     np.savez(plugin, allow_pickle=False, **weights)
     first = cue_jax.FeatureBatch(*jax.device_put((features, unread, np.arange(len(texts)) < shared.CUE_BATCH_SIZE)))
-    return {"parts": {"phase": [seconds]}, "loss": float(jax.jit(method)(weights, first, None, head).value)}
+    return {
+        "parts": {"phase": [seconds], "encoding": [encoding]},
+        "loss": float(jax.jit(method)(weights, first, None, head).value),
+    }
 
 
 def padding(model: str, table: str, batch_size: int) -> dict[str, float]:
