@@ -1,0 +1,72 @@
+"""What the other commands stored keeps opening. `commands.json` has the command that wrote each folder or file."""
+
+import json
+import pathlib
+import shutil
+
+import pytest
+
+import cue_jax
+from tests.support import FIXTURES, read_jsonl
+
+
+@pytest.fixture(params=sorted(FIXTURES.glob("commands_format_*")), ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    """The stored folder, while the working directory is a copy of it."""
+    shutil.copytree(FIXTURES / "bert", tmp_path / "bert")
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+    return request.param
+
+
+def call(name):
+    return json.loads(pathlib.Path("commands.json").read_text())[name].split()
+
+
+def assert_holds(found, expected, place=""):
+    """Everything that was stored is still there, to rounding. Later releases may add keys."""
+    if isinstance(expected, dict):
+        for key in expected.keys() - {"format"}:
+            assert_holds(found[key], expected[key], f"{place}.{key}")
+    elif isinstance(expected, list):
+        for index, pair in enumerate(zip(found, expected, strict=True)):
+            assert_holds(*pair, f"{place}[{index}]")
+    else:
+        assert found == pytest.approx(expected, abs=1e-4), place
+
+
+def read(path):
+    return json.loads(pathlib.Path(path).read_text())
+
+
+@pytest.mark.parametrize("name", ["calibrate", "calibrate_logits", "evaluate", "evaluate_logits", "sweep"])
+def test_the_same_command_again_keeps_the_result(stored, name, command):
+    messages = command(*call(name), "--out", name).messages
+    assert "Fine-tuning" not in messages
+    for file in ("calibration.json", "metrics.json", "sweep.json"):
+        if (stored / name / file).exists():
+            assert_holds(read(f"{name}/{file}"), read(stored / name / file))
+
+
+def test_a_sweeps_cells_keep_their_names(stored):
+    assert [item["done"] for item in cue_jax.sweep("sweep.py", "sweep", dry_run=True)["work"]] == [True] * 3
+
+
+@pytest.mark.parametrize("name", ["predicted.jsonl", "predicted_logits.jsonl"])
+def test_a_run_predicts_as_it_did(stored, name, command):
+    """The logits are whole numbers, so many rows lie exactly on the threshold and on the label sets' cut-off."""
+    command(*call(name), "--out", name)
+    assert_holds(read_jsonl(pathlib.Path(name)), read_jsonl(stored / name))
+
+
+def test_an_export_predicts_as_its_run_did_and_can_be_made_again(stored, command):
+    command(*call("export"), "--out", "again")
+    assert_holds(read("again/calibration.json"), read("export/calibration.json"))
+    for folder in ("export", "again"):
+        cue_jax.predict(folder, "rows.csv", out="found.jsonl")
+        assert_holds(read_jsonl(pathlib.Path("found.jsonl")), read_jsonl(stored / "predicted.jsonl"))
+        assert cue_jax.load(folder).explain("Fine", method="ufi")[0].dimensions
+
+
+@pytest.mark.parametrize("name", ["calibrate", "calibrate_logits"])
+def test_a_run_is_evaluated_on_its_own_rows_as_it_was(stored, name):
+    assert_holds(cue_jax.evaluate(name).metrics["splits"], read(stored / name / "metrics.json")["splits"])

@@ -1,0 +1,46 @@
+"""Stored training runs keep opening. The folders that these tests read are never written again."""
+
+import json
+import shutil
+
+import pytest
+
+import cue_jax
+from tests.support import FIXTURES
+
+STORED_RUNS = sorted(FIXTURES.glob("run_format_*"))
+
+
+@pytest.mark.parametrize("stored", STORED_RUNS, ids=lambda path: path.name)
+def test_a_stored_run_opens_whole(stored, tmp_path):
+    run = shutil.copytree(stored / "finished", tmp_path / "copy")
+    before = json.loads((run / "metrics.json").read_text())["splits"]["test"]
+    after = cue_jax.evaluate(run).metrics["splits"]["test"]
+    for method in ("raw", "temperature", "cue"):
+        assert after["methods"][method]["nll"] == pytest.approx(before["methods"][method]["nll"], abs=1e-5)
+    assert (after["abstention"], after["label_sets"]) == (before["abstention"], before["label_sets"])
+    assert cue_jax.load(run).explain("Fine", method="ufi")[0].dimensions
+
+
+@pytest.mark.parametrize("stored", STORED_RUNS, ids=lambda path: path.name)
+def test_a_stored_checkpoint_resumes(stored, tmp_path, monkeypatch, command):
+    run = shutil.copytree(stored / "stopped", tmp_path / "copy")
+    monkeypatch.chdir(stored)
+    assert "resumes at step 3" in command("train", "--config", "config.py", "--out", run).messages
+    found, expected = (
+        json.loads((own / "metrics.json").read_text())["splits"]["test"] for own in (run, stored / "finished")
+    )
+    assert found["methods"]["raw"]["nll"] == pytest.approx(expected["methods"]["raw"]["nll"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["run.json", "calibration.json"])
+def test_a_newer_format_is_refused(name, tmp_path):
+    run = shutil.copytree(STORED_RUNS[0] / "finished", tmp_path / "copy")
+    (run / name).write_text(json.dumps(json.loads((run / name).read_text()) | {"format": 99}))
+    with pytest.raises(cue_jax.InputError, match=r"format 99.*Upgrade"):
+        cue_jax.load(run)
+
+
+def test_an_unfinished_run_says_how_to_finish():
+    with pytest.raises(cue_jax.InputError, match="unfinished"):
+        cue_jax.load(STORED_RUNS[0] / "stopped")

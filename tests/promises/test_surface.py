@@ -1,0 +1,75 @@
+"""Programs keep working. The file that these tests read only ever grows."""
+
+import inspect
+import json
+import subprocess
+import sys
+
+import pytest
+import tyro
+
+import cue_jax
+from cue_jax import cli
+from tests.support import FIXTURES, ROOT
+
+PINNED = json.loads((FIXTURES / "public_surface.json").read_text())
+WITH_MEMBERS = ("Model", "Objective", "Plugin", "Explanation", "Prediction", "Results")
+
+
+def parameters(function):
+    """Names, kinds and plain defaults. Annotations may change."""
+    found = []
+    for own in inspect.signature(function).parameters.values():
+        plain = isinstance(own.default, str | int | float | None)
+        default = "" if own.default is own.empty else f"={own.default!r}" if plain else "=…"
+        found.append(f"{'*' * (own.kind is own.KEYWORD_ONLY)}{own.name}{default}")
+    return [name for name in found if not name.lstrip("*").startswith("_")]
+
+
+def python_surface():
+    surface = {}
+    for name in cue_jax.__all__:
+        value = getattr(cue_jax, name)
+        surface[name] = [] if inspect.isclass(value) and issubclass(value, Exception) else parameters(value)
+        if name in WITH_MEMBERS:
+            members = {key: own for key, own in vars(value).items() if key == "__call__" or not key.startswith("_")}
+            surface |= {f"{name}.{key}": parameters(own) for key, own in members.items() if inspect.isfunction(own)}
+            surface |= {f"{name}.{key}": [] for key, own in members.items() if isinstance(own, property)}
+    return surface
+
+
+def test_the_python_surface_is_pinned():
+    """To add a name, an argument or a default, add it to the file. Never change or remove what is there."""
+    assert python_surface() == {name: own for name, own in PINNED.items() if not name.startswith("cue-jax ")}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", cli.COMMANDS)
+def test_the_flags_are_pinned(name, monkeypatch):
+    """They come from the parser itself: the help's prose can name a flag that is gone."""
+    actions = []
+
+    def capture(kind, *, args, **options):
+        actions.extend(tyro.extras.get_parser(kind, **options)._actions)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tyro, "cli", capture)
+    cli.run([name, *(["--config", "quickstart"] if name == "train" else [])])
+    offered = {flag for own in actions for flag in own.option_strings} - {"-h", "--help"}
+    assert offered == set(PINNED[f"cue-jax {name}"])
+
+
+def test_importing_loads_nothing_heavy_and_changes_no_setting():
+    script = """
+import sys
+from cue_jax import cli
+cli.run(["--help"])
+assert "jax" not in sys.modules
+import jax
+before = dict(jax.config.values)
+import cue_jax
+cue_jax.expected_calibration_error, cue_jax.CME, cue_jax.Config
+assert not {"transformers", "datasets", "orbax.checkpoint", "matplotlib", "torch"} & set(sys.modules)
+assert all(jax.config.values[name] == value for name, value in before.items())
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT, capture_output=True)
