@@ -45,7 +45,7 @@ def read_jsonl(path):
 
 
 def open_checkpoint(folder):
-    from cue_jax.runtime.predictor import Location
+    from cue_jax.prediction.predictor import Location
 
     return Location.open(folder).checkpoint
 

@@ -16,7 +16,7 @@ from cue_jax.data.reading import open_table
 from cue_jax.data.tasks import TASKS
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.models import weights
-from cue_jax.runtime.predictor import Location
+from cue_jax.prediction.predictor import Location
 
 
 def machine() -> dict[str, str]:

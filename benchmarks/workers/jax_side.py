@@ -17,7 +17,7 @@ from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.data.training_plan import TrainingPlan
 from cue_jax.models import vocabulary
 from cue_jax.models.architecture import Architecture
-from cue_jax.runtime.predictor import Location, Predictor
+from cue_jax.prediction.predictor import Location, Predictor
 
 
 def gpu_bytes() -> int:
@@ -44,8 +44,8 @@ def command(arguments: list[str]) -> dict[str, float]:
 
 
 def step(model: str, batch: str, vocabulary_of: str, steps: int, dtype: str) -> dict[str, Any]:
-    from cue_jax.runtime.finetuning import Labelled, finetune_phase
-    from cue_jax.runtime.phase import CompiledStep
+    from cue_jax.training.finetuning import Labelled, finetune_phase
+    from cue_jax.training.phase import CompiledStep
 
     predictor, (texts, names) = Predictor.load(Location.open(model), dtype=dtype), shared.read_table(batch)
     devices, tokenized = predictor.inference.devices, Tokenizer.load(predictor.checkpoint, shared.STEP_TOKENS)(texts)
@@ -90,7 +90,7 @@ def _step_flops(model: Architecture, texts: int, length: int) -> int:
 
 def cue(model: str, table: str, plugin: str, epochs: int, dtype: str) -> dict[str, Any]:
     """Also writes the trained weights to `plugin`, for PyTorch to compute the same loss with."""
-    from cue_jax.runtime.plugin_training import train_plugin
+    from cue_jax.training.plugin_training import train_plugin
 
     predictor, texts = Predictor.load(Location.open(model), dtype=dtype), shared.read_table(table)[0]
     method = cue_jax.CUE(entropy=shared.CUE_ENTROPY, epochs=epochs, batch_size=shared.CUE_BATCH_SIZE)

@@ -11,7 +11,7 @@ def start(cluster: Cluster) -> bool:
     tune_process()
     import jax
 
-    from cue_jax.runtime import hosts
+    from cue_jax.devices import hosts
 
     hosts.join(cluster)
     if hosts.are_several() and jax.default_backend() == "cpu":

@@ -13,8 +13,8 @@ from cue_jax.errors import require, suggestion
 from cue_jax.explanation import gradient, ufi
 from cue_jax.explanation.results import SURE, Explanation, Explanations, Word
 from cue_jax.explanation.words import Span, segment, without
-from cue_jax.runtime.predictor import Predictor
-from cue_jax.runtime.readout import RAW
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.prediction.readout import RAW
 from cue_jax.statistics.summary import probabilities_of
 
 MethodName = Literal["verified", "occlusion", "gradient", "ufi"]

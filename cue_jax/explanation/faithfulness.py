@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from cue_jax.data.columns import Texts
+from cue_jax.devices.progress import progress
 from cue_jax.explanation.explainer import Explainer, entropies, probabilities_for
 from cue_jax.explanation.results import SURE, Explanation
 from cue_jax.explanation.words import Span, find_words, without
-from cue_jax.runtime.predictor import Predictor
-from cue_jax.runtime.progress import progress
+from cue_jax.prediction.predictor import Predictor
 from cue_jax.statistics import bootstrap
 from cue_jax.statistics.abstention import rate_interval
 

@@ -8,14 +8,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cue_jax.data.tokenizer import Tokenized
+from cue_jax.devices.inference import in_chunks
 from cue_jax.errors import require
 from cue_jax.functional.ufi import ufi_dimension_scores, ufi_token_scores
 from cue_jax.models.classifier import Features
 from cue_jax.models.encoder import Encoder
 from cue_jax.models.inputs import Tokens
-from cue_jax.runtime.inference import in_chunks
-from cue_jax.runtime.predictor import Predictor
-from cue_jax.runtime.readout import Readout
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.prediction.readout import Readout
 
 
 def require_plugin(predictor: Predictor, layer: int | None) -> None:

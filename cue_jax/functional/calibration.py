@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from cue_jax.functional.masking import ratio
-from cue_jax.functional.rows import Rows, as_rows
+from cue_jax.functional.rows import WeightedRows, as_rows
 
 
 class ReliabilityBins(NamedTuple):
@@ -104,7 +104,7 @@ def equal_mass_calibration_error(
     return ratio(jnp.abs(gaps.sum(0)).sum(), mass.sum())
 
 
-def _equal_width_bins(rows: Rows, confidence: Array, correct: Array, bins: int) -> ReliabilityBins:
+def _equal_width_bins(rows: WeightedRows, confidence: Array, correct: Array, bins: int) -> ReliabilityBins:
     # Edges rounded once from float64, so that a confidence written 0.7 opens the bin at 0.7.
     edges = jnp.array([index / bins for index in range(1, bins)], confidence.dtype)
     member = jax.nn.one_hot((confidence[:, None] >= edges[None]).sum(-1), bins, dtype=confidence.dtype)

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from cue_jax.functional.masking import fill, floats, ratio
 
 
-class Rows(NamedTuple):
+class WeightedRows(NamedTuple):
     probabilities: Array
     labels: Array
     weights: Array
@@ -35,9 +35,13 @@ class Rows(NamedTuple):
         return ratio(self.total(values), self.weights.sum())
 
 
-def as_rows(probabilities: ArrayLike, labels: ArrayLike, where: ArrayLike | None, weights: ArrayLike | None) -> Rows:
+def as_rows(
+    probabilities: ArrayLike, labels: ArrayLike, where: ArrayLike | None, weights: ArrayLike | None
+) -> WeightedRows:
     probabilities, labels = floats(probabilities), jnp.asarray(labels)
     if probabilities.ndim != 2 or labels.shape != probabilities.shape[:1]:
         raise ValueError(f"Expected shapes (rows, classes) and (rows,), got {probabilities.shape} and {labels.shape}.")
     weights = jnp.ones(labels.shape) if weights is None else jnp.asarray(weights)
-    return Rows(fill(probabilities, where), fill(labels, where), fill(weights.astype(probabilities.dtype), where))
+    return WeightedRows(
+        fill(probabilities, where), fill(labels, where), fill(weights.astype(probabilities.dtype), where)
+    )

@@ -5,7 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from cue_jax.functional.masking import ratio
-from cue_jax.functional.rows import Rows, as_rows
+from cue_jax.functional.rows import WeightedRows, as_rows
 
 
 def area_under_risk_coverage(
@@ -35,7 +35,7 @@ def error_detection_auroc(
     return jnp.where(pairs > 0, ratio((wrong * ahead).sum(), pairs), 0.5)
 
 
-def _ranked(rows: Rows) -> tuple[Array, Array, Array, Array]:
+def _ranked(rows: WeightedRows) -> tuple[Array, Array, Array, Array]:
     """Right and wrong weights by falling confidence, and the first and last index of each row's tie."""
     order = jnp.argsort(-rows.confidence)
     doubt = -rows.confidence[order]

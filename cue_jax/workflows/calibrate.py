@@ -7,23 +7,25 @@ import os
 from etils import epath
 
 from cue_jax import files
+from cue_jax.assessment.assess import Scored, assess, encode, label_order_warnings, score_logits
 from cue_jax.config.guarantees import Guarantees
 from cue_jax.config.training import Logging, describe
 from cue_jax.data.examples import Examples
 from cue_jax.data.logits import labelled_logits, read_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.splits import partition
+from cue_jax.devices import hosts
 from cue_jax.errors import require
 from cue_jax.methods.cue import CUE
+from cue_jax.prediction import fitting
+from cue_jax.prediction.calibration import Calibration
+from cue_jax.prediction.inputs import labelled_for, require_one_source
+from cue_jax.prediction.predictor import Location, Predictor
+from cue_jax.prediction.readout import RAW
 from cue_jax.report.results import Results
-from cue_jax.runtime import hosts, run_folder
-from cue_jax.runtime.calibration import Calibration
-from cue_jax.runtime.plugin_training import train_plugin
-from cue_jax.runtime.predictor import Location, Predictor
-from cue_jax.runtime.readout import RAW
-from cue_jax.workflows import backbone, fitting
-from cue_jax.workflows.assessment import Scored, assess, encode, from_logits, label_order_warnings
-from cue_jax.workflows.inputs import labelled_for, require_one_source
+from cue_jax.runs import identity as identities
+from cue_jax.runs import run_folder
+from cue_jax.training.plugin_training import train_plugin
 
 
 def calibrate(
@@ -57,7 +59,7 @@ def calibrate(
             calibration = fitting.with_temperature(
                 Calibration(classes=examples.classes), values[parts.fit], examples.labels[parts.fit]
             )
-            return parts.finish("Saved logits", from_logits(examples, values, calibration), calibration, None, folder)
+            return parts.finish("Saved logits", score_logits(examples, values, calibration), calibration, None, folder)
 
     assert model is not None
     assert data is not None
@@ -71,7 +73,7 @@ def calibrate(
     predictor.classes_for(examples.texts[0])
     identity |= {
         "data": examples.fingerprint(),
-        "weights": backbone.weights_fingerprint(predictor.checkpoint),
+        "weights": identities.weights_fingerprint(predictor.checkpoint),
         "dtype": dtype,
     }
     with run_folder.claim(out, "calibrate", identity) as folder:

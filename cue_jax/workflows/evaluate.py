@@ -8,22 +8,22 @@ import os
 import numpy as np
 
 from cue_jax import files
+from cue_jax.assessment.assess import Scored, assess, encode, label_order_warnings, score_logits
 from cue_jax.config.training import describe, digest
 from cue_jax.data.examples import Examples
 from cue_jax.data.logits import labelled_logits, read_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.errors import require
 from cue_jax.methods.mc_dropout import MCDropout
+from cue_jax.prediction.calibration import Calibration
+from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
+from cue_jax.prediction.inputs import labelled_for, require_one_source
+from cue_jax.prediction.predictions import calibration_for_logits
+from cue_jax.prediction.predictor import Location, Predictor
+from cue_jax.prediction.readout import RAW
 from cue_jax.report.results import Results
-from cue_jax.runtime import run_folder
-from cue_jax.runtime.calibration import Calibration
-from cue_jax.runtime.dropout_passes import dropout_passes, mean_logits
-from cue_jax.runtime.predictor import Location, Predictor
-from cue_jax.runtime.readout import RAW
-from cue_jax.workflows import backbone
-from cue_jax.workflows.assessment import Scored, assess, encode, from_logits, label_order_warnings
-from cue_jax.workflows.inputs import labelled_for, require_one_source
-from cue_jax.workflows.predictions import calibration_for_logits
+from cue_jax.runs import identity as identities
+from cue_jax.runs import run_folder
 
 
 def evaluate(
@@ -61,7 +61,7 @@ def evaluate(
     predictor = None
     if location is not None and logits is None and location.checkpoint is not None:
         predictor = Predictor.load(location, dtype=dtype).calibrated(classes=splits["test"].classes)
-        calibration, weights = predictor.calibration, backbone.weights_fingerprint(predictor.checkpoint)
+        calibration, weights = predictor.calibration, identities.weights_fingerprint(predictor.checkpoint)
         predictor.classes_for(splits["test"].texts[0])
     else:
         require(mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
@@ -84,7 +84,7 @@ def evaluate(
         scored = {
             name: _score(predictor, name, own, mc_dropout, seed)
             if predictor
-            else from_logits(own, saved[name], calibration)
+            else score_logits(own, saved[name], calibration)
             for name, own in splits.items()
         }
         warnings = label_order_warnings(splits["test"], scored["test"].logits[RAW])

@@ -13,16 +13,16 @@ from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import open_table
 from cue_jax.data.table import Table
 from cue_jax.data.writing import text_output, write_records
+from cue_jax.devices import hosts
 from cue_jax.errors import require
 from cue_jax.explanation.display import HELPERS
 from cue_jax.explanation.explainer import ALPHA, SHORTLIST, Explainer, MethodName
 from cue_jax.explanation.faithfulness import measure_faithfulness
 from cue_jax.explanation.results import Explanation
+from cue_jax.prediction import inputs
+from cue_jax.prediction.predictor import Location, Predictor
 from cue_jax.rendering import render
-from cue_jax.runtime import hosts
-from cue_jax.runtime.predictor import Location, Predictor
-from cue_jax.runtime.run_folder import FORMAT
-from cue_jax.workflows import inputs
+from cue_jax.runs.run_folder import FORMAT
 from cue_jax.workflows.predict import JSON_SUFFIXES, as_records, by_row, write_on_primary
 
 Explained = Iterator[tuple[Entry, Explanation | None]]

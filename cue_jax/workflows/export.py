@@ -2,7 +2,7 @@
 
 from cue_jax import files
 from cue_jax.errors import require
-from cue_jax.runtime.predictor import Location, Predictor
+from cue_jax.prediction.predictor import Location, Predictor
 
 
 def export(model: files.PathLike, out: files.PathLike) -> None:

@@ -14,13 +14,13 @@ from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import open_table
 from cue_jax.data.table import Row, Table
 from cue_jax.data.writing import write_records, write_rows
+from cue_jax.devices import hosts
+from cue_jax.devices.progress import progress
 from cue_jax.errors import require
 from cue_jax.methods.mc_dropout import MCDropout
-from cue_jax.runtime import hosts
-from cue_jax.runtime.predictor import Location, Predictor
-from cue_jax.runtime.progress import progress
-from cue_jax.workflows import inputs
-from cue_jax.workflows.predictions import Prediction, calibration_for_logits, from_logits, predict_texts
+from cue_jax.prediction import inputs
+from cue_jax.prediction.predictions import Prediction, calibration_for_logits, predict_logits, predict_texts
+from cue_jax.prediction.predictor import Location, Predictor
 
 Result = TypeVar("Result")
 
@@ -76,7 +76,7 @@ def predictions(
         require(mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
         read = read_logits(logits, reading)
         calibration = calibration_for_logits(location, read.logits.shape[1])
-        results = from_logits(
+        results = predict_logits(
             calibration.scaled(read.logits), calibration, calibration.classes, np.zeros(len(read.logits), bool)
         )
         rows = (

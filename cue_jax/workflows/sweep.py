@@ -8,12 +8,13 @@ from cue_jax import files
 from cue_jax.config.loading import run_config
 from cue_jax.config.sweep import Method, Sweep
 from cue_jax.config.training import changed
+from cue_jax.devices import hosts
+from cue_jax.devices.mesh import Devices
 from cue_jax.methods.objective import Objective
 from cue_jax.report.comparison import write_comparison
-from cue_jax.runtime import hosts, run_folder
-from cue_jax.runtime.devices import Devices
-from cue_jax.workflows.sweeping.cells import Cell, Runner, Setting
-from cue_jax.workflows.sweeping.comparing import compare
+from cue_jax.runs import run_folder
+from cue_jax.sweeps.cells import Cell, Runner, Setting
+from cue_jax.sweeps.comparing import compare
 
 logger = logging.getLogger(__name__)
 

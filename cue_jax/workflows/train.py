@@ -5,18 +5,21 @@ import dataclasses
 from etils import epath
 
 from cue_jax import files
+from cue_jax.assessment.assess import Scored, assess, encode
 from cue_jax.config.loading import locate_config, run_config
 from cue_jax.config.training import Config, changed, describe, digest
 from cue_jax.data.splits import partition
+from cue_jax.devices import hosts
+from cue_jax.devices.mesh import Devices
+from cue_jax.prediction import fitting
+from cue_jax.prediction.calibration import Calibration
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.prediction.readout import RAW
 from cue_jax.report.results import Results
-from cue_jax.runtime import hosts, run_folder
-from cue_jax.runtime.calibration import Calibration
-from cue_jax.runtime.devices import Devices
-from cue_jax.runtime.plugin_training import train_plugin
-from cue_jax.runtime.predictor import Predictor
-from cue_jax.runtime.readout import RAW
-from cue_jax.workflows import backbone, fitting
-from cue_jax.workflows.assessment import Scored, assess, encode
+from cue_jax.runs import identity as identities
+from cue_jax.runs import run_folder
+from cue_jax.training import finetuned_model
+from cue_jax.training.plugin_training import train_plugin
 
 
 def train(config: Config | files.PathLike, out: files.PathLike | None = None) -> Results:
@@ -24,8 +27,8 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
     if not isinstance(config, Config):
         name, config = config, run_config(config, Config)
         out = out or default_folder(name, config)
-    splits = backbone.read_splits(config)
-    identity = backbone.identity(config, splits)
+    splits = finetuned_model.read_splits(config)
+    identity = identities.of_training(config, splits, finetuned_model.starting_checkpoint(config))
     if config.guarantees.asked:
         # The guarantees need rows that picked neither the epoch nor the temperature.
         dev = splits["dev"]
@@ -35,7 +38,7 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
 
     with run_folder.claim(out or default_folder(None, config), "train", identity, describe(config)) as folder:
         devices = Devices()
-        predictor = backbone.finetuned(config, splits, folder, devices)
+        predictor = finetuned_model.finetuned(config, splits, folder, devices)
         if hosts.primary_says((folder / run_folder.CALIBRATION).exists()):
             predictor = dataclasses.replace(predictor, calibration=Calibration.load(folder))
         else:
@@ -49,7 +52,7 @@ def default_folder(name: files.PathLike | None, config: Config) -> str:
     """`runs/NAME` for a config as it stands, with a mark of the settings once any is overridden."""
 
     def mark(config: Config) -> str:
-        return digest({key: value for key, value in changed(config).items() if key not in backbone.NO_EFFECT})
+        return digest({key: value for key, value in changed(config).items() if key not in identities.NO_EFFECT})
 
     if name is None:
         return f"runs/train-{mark(config)}"
@@ -58,7 +61,7 @@ def default_folder(name: files.PathLike | None, config: Config) -> str:
     return f"runs/{path.stem}" + ("" if unchanged else f"-{mark(config)}")
 
 
-def _calibrated(predictor: Predictor, config: Config, splits: backbone.Splits, folder: epath.Path) -> Predictor:
+def _calibrated(predictor: Predictor, config: Config, splits: finetuned_model.Splits, folder: epath.Path) -> Predictor:
     features = {name: predictor.encode(splits[name].texts)[1] for name in ("dev", "rules", "ood_dev") if name in splits}
     labels, raw = (
         splits["dev"].labels,
@@ -92,7 +95,7 @@ def _calibrated(predictor: Predictor, config: Config, splits: backbone.Splits, f
     return dataclasses.replace(predictor, calibration=calibration)
 
 
-def _score(predictor: Predictor, name: str, splits: backbone.Splits) -> Scored:
+def _score(predictor: Predictor, name: str, splits: finetuned_model.Splits) -> Scored:
     features, truncated = encode(predictor, splits[name])
     logits = predictor.readout.all_logits(features)
     return Scored(splits[name], predictor.calibration.for_split(name, logits), truncated)

@@ -20,8 +20,8 @@ from cue_jax.data.splits import load_splits
 from cue_jax.explanation.explainer import Explainer, entropies, probabilities_for
 from cue_jax.explanation.faithfulness import measure_faithfulness
 from cue_jax.explanation.words import Span, without
-from cue_jax.runtime.plugin_training import train_plugin
-from cue_jax.runtime.predictor import Location, Predictor
+from cue_jax.prediction.predictor import Location, Predictor
+from cue_jax.training.plugin_training import train_plugin
 
 # Train, dev and test files, and how many rows each test uses. SST-2's dev file is halved.
 TASKS = {

@@ -7,11 +7,11 @@ import pytest
 
 import cue_jax
 from cue_jax.config.loading import run_config
+from cue_jax.devices.mesh import Devices
 from cue_jax.errors import Interrupted
-from cue_jax.runtime.devices import Devices
-from cue_jax.workflows import backbone
+from cue_jax.sweeps.cells import Runner
+from cue_jax.training import finetuned_model
 from cue_jax.workflows.sweep import _choose
-from cue_jax.workflows.sweeping.cells import Runner
 
 PLUGIN = cue_jax.CUE(latent=10, epochs=3, min_steps=1)
 WEIGHTS = [cue_jax.CME(weight=weight, scale="batch") for weight in (0.01, 0.02)]
@@ -34,7 +34,7 @@ def plan(config_file):
 
 
 def test_a_sweep_resumes_shares_its_finetunes_and_writes_its_tables(plan, tmp_path, monkeypatch):
-    out, trained, finetune, place = tmp_path / "sweep", [], backbone._finetune, Devices.place_batch
+    out, trained, finetune, place = tmp_path / "sweep", [], finetuned_model._finetune, Devices.place_batch
     work = cue_jax.sweep(plan, out, dry_run=True)["work"]
     assert work[2]["objective"] == "the best on dev"
     assert not out.exists()
@@ -43,7 +43,9 @@ def test_a_sweep_resumes_shares_its_finetunes_and_writes_its_tables(plan, tmp_pa
         patch.setattr(Devices, "place_batch", lambda *batch: signal.raise_signal(signal.SIGTERM) or place(*batch))
         with pytest.raises(Interrupted):
             cue_jax.sweep(plan, out)
-    monkeypatch.setattr(backbone, "_finetune", lambda config, *rest: trained.append(config) or finetune(config, *rest))
+    monkeypatch.setattr(
+        finetuned_model, "_finetune", lambda config, *rest: trained.append(config) or finetune(config, *rest)
+    )
     results = cue_jax.sweep(plan, out)
     setting = results["settings"]["tiny_1 & co"]
     assert [config.seed for config in trained] == [0, 0, 1]

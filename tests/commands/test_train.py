@@ -92,7 +92,7 @@ def test_multiple_choice_from_training_to_explaining(tmp_path, use_devices):
 
 
 def test_a_classifiers_own_head_and_order_are_kept(tmp_path):
-    from cue_jax.workflows.backbone import read_splits
+    from cue_jax.training.finetuned_model import read_splits
 
     rows = [(text, ("positive", "neutral", "negative")[index % 3]) for index, (text, _) in enumerate(reviews(30))]
     train = read_splits(

@@ -14,8 +14,8 @@ from cue_jax.config.training import describe
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.methods.catalogue import OBJECTIVES, PLUGINS
 from cue_jax.models import weights
-from cue_jax.runtime.calibration import Calibration
-from cue_jax.runtime.readout import Readout
+from cue_jax.prediction.calibration import Calibration
+from cue_jax.prediction.readout import Readout
 from tests.support import FIXTURES, PAIRS, QUESTIONS, open_checkpoint, packed
 
 CHECKPOINT = open_checkpoint(FIXTURES / "bert")

@@ -9,13 +9,13 @@ import scipy.special
 import cue_jax
 from cue_jax.config.training import Logging
 from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.devices.mesh import Devices
 from cue_jax.files import as_path
 from cue_jax.methods.manifold_mixup import partner_tokens
 from cue_jax.methods.saliency_mixup import similar_and_dissimilar
 from cue_jax.models import weights
-from cue_jax.runtime.devices import Devices
-from cue_jax.runtime.plugin_training import plugin_phase, train_plugin
-from cue_jax.runtime.readout import Readout
+from cue_jax.prediction.readout import Readout
+from cue_jax.training.plugin_training import plugin_phase, train_plugin
 from tests.support import FIXTURES, PAIRS, SINGLES, open_checkpoint, packed
 
 CHECKPOINT = open_checkpoint(FIXTURES / "bert")

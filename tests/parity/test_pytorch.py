@@ -12,7 +12,7 @@ from torchmetrics.functional.classification import binary_calibration_error, mul
 import cue_jax
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.models import tensors, weights
-from cue_jax.runtime.predictor import Location
+from cue_jax.prediction.predictor import Location
 from tests.parity import reference
 from tests.support import (
     FAMILIES,

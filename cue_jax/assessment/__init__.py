@@ -1,0 +1,1 @@
+"""Measures a model on labelled rows, and picks the rows that a report shows."""

@@ -1,0 +1,70 @@
+"""The rows and words that a report singles out."""
+
+import collections
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from cue_jax.data.examples import Examples
+from cue_jax.explanation.explainer import Explainer
+from cue_jax.explanation.results import SURE
+from cue_jax.explanation.words import find_words
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.report.results import Doubt, DoubtWord, Error
+from cue_jax.statistics.summary import probabilities_of
+
+_SHOWN = 10
+# Explaining a row costs about a dozen predictions, so the rows are bounded by their total length.
+_MOST_EXPLAINED, _MOST_CHARACTERS = 200, 10_000
+_CURVE_POINTS = 400
+
+
+def confident_errors(examples: Examples, probabilities: np.ndarray) -> list[Error]:
+    predicted, confidence, classes = probabilities.argmax(-1), probabilities.max(-1), examples.classes
+    wrong = np.flatnonzero(predicted != examples.labels)
+    return [
+        Error(
+            int(examples.rows[row]),
+            examples.texts[row],
+            classes[predicted[row]],
+            float(confidence[row]),
+            classes[examples.labels[row]],
+        )
+        for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:_SHOWN]]
+    ]
+
+
+def least_sure(predictor: Predictor, examples: Examples, probabilities: np.ndarray, logits: np.ndarray) -> list[Doubt]:
+    confidence = probabilities.max(-1)
+    rows = np.argsort(confidence, kind="stable")[:_MOST_EXPLAINED]
+    affordable = np.cumsum([sum(map(len, examples.texts[row])) for row in rows]) <= _MOST_CHARACTERS
+    rows = rows[: max(int((affordable & (confidence[rows] < SURE)).sum()), _SHOWN // 2)]
+    raw = probabilities_of(logits[rows])[np.arange(len(rows)), probabilities[rows].argmax(-1)]
+    explained = Explainer(predictor)([examples.texts[row] for row in rows])
+    return [
+        Doubt(int(examples.rows[row]), explanation, float(before), examples.classes[examples.labels[row]])
+        for row, explanation, before in zip(rows, explained, raw, strict=True)
+    ]
+
+
+def doubt_words(doubts: Sequence[Doubt]) -> list[DoubtWord]:
+    falls = collections.defaultdict(list)
+    present: collections.Counter[str] = collections.Counter()
+    for doubt in doubts:
+        present.update(
+            {text[start:end].casefold() for text in doubt.explanation.texts for start, end in find_words(text)}
+        )
+        for text, fall in {word.text.casefold(): word.score for word in reversed(doubt.explanation.blamed)}.items():
+            falls[text].append(fall)
+    # Punctuation is in nearly every row, so it would lead the list by chance.
+    words = [text for text in falls if not all(unicodedata.category(sign).startswith("P") for sign in text)]
+    worst = sorted(words, key=lambda text: (-len(falls[text]), -sum(falls[text])))[:_SHOWN]
+    return [DoubtWord(text, len(falls[text]), present[text], float(np.mean(falls[text]))) for text in worst]
+
+
+def risk_curve(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    wrong = (probabilities.argmax(-1) != labels)[np.argsort(-probabilities.max(-1), kind="stable")]
+    # The first few rows would make the curve jump.
+    answered = np.unique(np.ceil(np.linspace(0.02, 1, _CURVE_POINTS) * len(labels)).astype(int))
+    return answered / len(labels), np.cumsum(wrong)[answered - 1] / answered

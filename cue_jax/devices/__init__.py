@@ -1,0 +1,1 @@
+"""The mesh of devices, the hosts that share it, and running an encoder on it."""

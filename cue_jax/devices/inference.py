@@ -1,0 +1,103 @@
+"""Runs a frozen encoder over any number of texts, on all devices."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from cue_jax.data.inference_plan import plan_inference
+from cue_jax.data.packing import Layout, padded
+from cue_jax.data.tokenizer import Tokenized
+from cue_jax.devices.look_ahead import overlapped
+from cue_jax.devices.mesh import Devices
+from cue_jax.devices.progress import progress
+from cue_jax.models.encoder import Encoder
+from cue_jax.models.inputs import Tokens
+
+
+class Inference:
+    def __init__(self, encoder: Encoder, devices: Devices) -> None:
+        self.devices, self.architecture = devices, encoder.architecture
+        # Flattening a module takes milliseconds, so it is done once and not on each call.
+        self._weights, self._structure = jax.tree.flatten(devices.replicate(encoder))
+
+    def features(self, tokenized: Tokenized, dropout_seed: int | None = None) -> np.ndarray:
+        """Shape (examples, choices, width)."""
+        result = np.empty((tokenized.lengths.size, self.architecture.width), np.float32)
+
+        def arguments(number: int, _: Layout) -> tuple[Any, ...]:
+            return () if dropout_seed is None else (self.devices.replicate(np.array([dropout_seed, number])),)
+
+        for layout, output in self._map(_features, (), tokenized, arguments):
+            result[layout.sequences] = output.reshape(-1, output.shape[-1])[layout.places]
+        return result.reshape(len(tokenized), -1, result.shape[-1])
+
+    def by_token(
+        self, function: Callable[..., Array], tokenized: Tokenized, inputs: Any, shared: Any = None, **static: Any
+    ) -> np.ndarray:
+        """A number for each token, from `function(encoder, tokens, inputs, shared, **static)`.
+
+        `inputs` holds arrays of shape (examples, choices, n), which the function gets as (rows, slots, n).
+        """
+        result, shared = np.empty(len(tokenized.ids), np.float32), self.devices.replicate(shared)
+
+        def arguments(_: int, layout: Layout) -> tuple[Any, ...]:
+            def by_slot(values: np.ndarray) -> np.ndarray:
+                grid = np.zeros((layout.shape.rows, layout.shape.slots, values.shape[-1]), values.dtype)
+                grid[layout.rows, layout.slots] = values.reshape(-1, values.shape[-1])[layout.sequences]
+                return grid
+
+            return self.devices.split(jax.tree.map(by_slot, inputs)), shared
+
+        for layout, output in self._map(function, tuple(static.items()), tokenized, arguments):
+            sources, targets = layout.token_indices()
+            result[sources] = output.ravel()[targets]
+        return result
+
+    def _map(
+        self,
+        function: Callable[..., Array],
+        static: tuple[tuple[str, Any], ...],
+        tokenized: Tokenized,
+        arguments: Callable[[int, Layout], tuple[Any, ...]],
+    ) -> Iterator[tuple[Layout, np.ndarray]]:
+        compiled = _compiled(function, static, self._structure, self.devices.replicated)
+        plan = plan_inference(tokenized, self.devices.tokens_a_batch, self.architecture.width)
+
+        def call(number: int, planned: Layout) -> Callable[[], Array]:
+            layout = planned.for_devices(self.devices.count)
+            tokens = self.devices.split(layout.tokens())
+            return functools.partial(compiled, self._weights, tokens, *arguments(number, layout))
+
+        with progress("Encoding", len(plan)) as update:
+            for number, output in enumerate(overlapped(itertools.starmap(call, enumerate(plan)), self.devices)):
+                yield plan[number].for_devices(self.devices.count), output
+                update(number + 1)
+
+
+@functools.lru_cache(32)
+def _compiled(
+    function: Callable[..., Array],
+    static: tuple[tuple[str, Any], ...],
+    structure: Any,
+    replicated: jax.sharding.Sharding,
+) -> Callable[..., Array]:
+    def encode(weights: list[Array], *arguments: Any) -> Array:
+        return function(jax.tree.unflatten(structure, weights), *arguments, **dict(static))
+
+    return jax.jit(encode, out_shardings=replicated)
+
+
+def _features(encoder: Encoder, tokens: Tokens, seeds: Array | None = None) -> Array:
+    return encoder(tokens, None if seeds is None else jax.random.fold_in(jax.random.key(seeds[0]), seeds[1]))
+
+
+def in_chunks(function: Callable[[np.ndarray], Any], features: np.ndarray) -> Any:
+    """Apply a jitted function of rows of features in pieces of one of two sizes, and join its outputs."""
+    size = 16 if len(features) <= 64 else 512
+    parts = [function(padded(features[start : start + size], size)) for start in range(0, len(features), size)]
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(features)], *parts)

@@ -1,0 +1,1 @@
+"""A classifier with its calibration, and what it says of each row."""

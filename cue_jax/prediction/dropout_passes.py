@@ -1,0 +1,54 @@
+"""MC dropout: several predictions with dropout left on."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+from flax import nnx
+
+from cue_jax.data.tokenizer import Tokenized
+from cue_jax.devices.inference import Inference, in_chunks
+from cue_jax.devices.progress import progress
+from cue_jax.methods.mc_dropout import MCDropout
+from cue_jax.models.classifier import Classifier, Features, Head
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.statistics.summary import probabilities_of
+
+
+def dropout_passes(
+    predictor: Predictor, tokenized: Tokenized, features: np.ndarray, settings: MCDropout, seed: int
+) -> np.ndarray:
+    """Probabilities of shape (examples, passes, classes)."""
+    classifier = _with_rate(predictor.classifier, settings.rate)
+    inference = None if settings.head_only else Inference(classifier.encoder, predictor.inference.devices)
+    passes = []
+    with progress("MC dropout", settings.passes) as update:
+        for own_seed in np.random.default_rng(seed).integers(2**31, size=settings.passes).tolist():
+            own = features if inference is None else inference.features(tokenized, own_seed)
+            passes.append(probabilities_of(in_chunks(functools.partial(_head, classifier.head, own_seed), own)))
+            update(len(passes))
+    return np.stack(passes, 1)
+
+
+def mean_logits(passes: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(passes.mean(1), np.finfo(float).tiny)).astype(np.float32)
+
+
+@jax.jit
+def _head(head: Head, seed: int, features: Features) -> jax.Array:
+    # One mask for all rows, so that a pass is one network and a row's result does not depend on its place.
+    return jax.vmap(lambda row: head(row[None], jax.random.key(seed))[0])(features)
+
+
+def _with_rate(classifier: Classifier, rate: float) -> Classifier:
+    """The same weights with every dropout that the family has at this rate."""
+    old = classifier.architecture
+    # ALBERT v2 has the first two, and turns them off.
+    always = {"hidden_dropout", "attention_dropout", "head_dropout"} | (
+        {"attention_output_dropout"} if old.shared_layer else set()
+    )
+    rates = {name: rate for name, value in vars(old).items() if name in always or (name.endswith("_dropout") and value)}
+    architecture = dataclasses.replace(old, **rates)  # type: ignore[arg-type]
+    outline = nnx.eval_shape(lambda: Classifier(architecture, classifier.head.output.out_features, nnx.Rngs(0)))
+    return jax.tree.unflatten(jax.tree.structure(outline), jax.tree.leaves(classifier))

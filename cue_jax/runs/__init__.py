@@ -1,0 +1,1 @@
+"""What a run keeps on disk, what makes it the same run, and how older formats open."""

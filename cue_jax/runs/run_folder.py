@@ -1,0 +1,109 @@
+"""A run's folder: its names, its format version, and who may write to it."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import filelock
+from etils import epath
+
+from cue_jax import files
+from cue_jax.devices import hosts
+from cue_jax.errors import InputError, listing, require
+from cue_jax.runs.identity import differences
+
+FORMAT = 1
+
+MANIFEST = "run.json"
+MODEL = "model"
+CALIBRATION = "calibration.json"
+PLUGIN = "plugin.safetensors"
+PREDICTIONS = "predictions"
+METRICS = "metrics.json"
+REPORT = "report.html"
+_LOCK = ".lock"
+# With config.json, which marks a Hugging Face folder.
+_TAKEN = (MODEL, CALIBRATION, PLUGIN, PREDICTIONS, METRICS, REPORT, "checkpoints", "training_log.jsonl", "config.json")
+
+
+def is_run(folder: epath.Path) -> bool:
+    return folder.is_dir() and (folder / MANIFEST).exists()
+
+
+def has_model(folder: epath.Path) -> bool:
+    names = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+    return all((folder / MODEL / name).exists() for name in names)
+
+
+def owns(path: epath.Path) -> bool:
+    """Whether a run or a Hugging Face folder keeps, or will keep, a file of its own at this path."""
+    path = path if files.is_remote(path) else path.resolve()
+    for folder in (folder for folder in list(path.parents)[:3] if folder.name):
+        first = path.relative_to(folder).parts[0]
+        if first in (MANIFEST, "sweep.json", "tables.csv", "cells", *_TAKEN) and is_run(folder):
+            return True
+    return (
+        path.suffix == ".json"
+        and path.exists()
+        and (path.parent / "config.json").exists()
+        and any(path.parent.glob("*.safetensors"))
+    )
+
+
+def read_versioned(path: epath.Path) -> dict[str, Any]:
+    content = files.read_json(path)
+    version = content.get("format")
+    require(isinstance(version, int), f"{path} has no format version, so cue_jax did not write it.")
+    require(
+        content["format"] <= FORMAT,
+        f"{path} has format {version}, but this cue_jax reads formats up to {FORMAT}. Upgrade cue_jax.",
+    )
+    return content
+
+
+@contextlib.contextmanager
+def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], config: Any = None) -> Iterator[epath.Path]:
+    """Hold a folder for writing. It is new, or it holds a run of the same `identity`, which goes on."""
+    folder = files.as_path(out)
+    with contextlib.ExitStack() as held:
+
+        def prepare() -> None:
+            require(folder.is_dir() or not folder.exists(), f"--out {out} is a file, and needs to be a folder.")
+            folder.mkdir(parents=True, exist_ok=True)
+            _require_free(folder, command, identity)
+            if not files.is_remote(folder):
+                try:
+                    held.enter_context(filelock.FileLock(folder / _LOCK, blocking=False))
+                except filelock.Timeout as error:
+                    raise InputError(
+                        f"Another process is writing to {out}. Wait for it, or pick another --out."
+                    ) from error
+                _require_free(folder, command, identity)
+            # In a bucket, a folder exists only once it holds something.
+            children = folder.iterdir() if folder.exists() else ()
+            for leftover in (path for path in children if path.name.startswith(".") and path.suffix == files.PARTIAL):
+                files.remove(leftover)
+            if not is_run(folder):
+                version = importlib.metadata.version("cue-jax")
+                manifest = {"format": FORMAT, "cue_jax": version, "command": command, "identity": identity}
+                files.write_json(folder / MANIFEST, manifest | ({} if config is None else {"config": config}))
+
+        hosts.on_primary(prepare)
+        yield folder
+
+
+def _require_free(folder: epath.Path, command: str, identity: Mapping[str, Any]) -> None:
+    if not is_run(folder):
+        taken = [name for name in _TAKEN if (folder / name).exists()]
+        require(not taken, f"{folder} already holds {listing(taken)}. Pick another --out.")
+        return
+    manifest = read_versioned(folder / MANIFEST)
+    require(
+        manifest.get("command") == command, f"{folder} holds a `{manifest.get('command')}` run. Pick another --out."
+    )
+    changes = differences(manifest.get("identity"), identity)
+    require(
+        not changes,
+        f"{folder} holds a different run: {'; '.join(changes)}. Pick another --out, or undo the change to resume.",
+    )

@@ -1,1 +1,0 @@
-"""Devices, training loops, prediction, and what a run keeps on disk."""

@@ -1,0 +1,64 @@
+"""What a cell measures beside its metrics."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cue_jax.devices.inference import in_chunks
+from cue_jax.functional.mc_dropout import mc_dropout_scores
+from cue_jax.functional.ufi import ufi_dimension_scores
+from cue_jax.models.classifier import Features
+from cue_jax.prediction.readout import Readout
+from cue_jax.statistics import summary
+from cue_jax.training.training_log import Record
+
+_GROUPS = 10
+_CURVE_POINTS = 60
+
+
+def dimension_removal(readout: Readout, features: np.ndarray, labels: np.ndarray) -> dict[str, list[float]]:
+    """CUE's Figure 3: the metrics when each row loses its first, second, … tenth of UFI's ranking."""
+    logits = in_chunks(functools.partial(_without_each_tenth, readout), features)
+    measured = [summary.measure(logits[:, group], labels) for group in range(_GROUPS)]
+    return {name: [each[name] for each in measured] for name in ("accuracy", "macro_f1", "ece", "entropy")}
+
+
+@jax.jit
+def _without_each_tenth(readout: Readout, features: Features) -> jax.Array:
+    plugin, weights, head = readout.plugin, readout.weights, readout.head
+    assert plugin is not None
+    assert weights is not None
+    latent = plugin.encode(weights, features, head)
+    scores = ufi_dimension_scores(plugin.site(features, head), latent, weights["decoder"])
+    tenth = jnp.argsort(jnp.argsort(-scores)) * _GROUPS // scores.shape[-1]
+    without = jax.vmap(lambda group: plugin.decode(weights, jnp.where(tenth == group, 0, latent), head), out_axes=1)
+    return without(jnp.arange(_GROUPS))
+
+
+def dropout_auroc(passes: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """How well each of MC dropout's scores ranks the wrong rows above the right ones."""
+    wrong = passes.mean(1).argmax(-1) != labels
+    if wrong.all() or not wrong.any():
+        return {}
+
+    def auroc(scores: np.ndarray) -> float:
+        right = np.sort(scores[~wrong])
+        below = sum(np.searchsorted(right, scores[wrong], side=side) for side in ("left", "right"))
+        return float(np.mean(below) / 2 / len(right))
+
+    return {name: auroc(np.asarray(scores)) for name, scores in mc_dropout_scores(passes)._asdict().items()}
+
+
+def loss_curves(log: Sequence[Record]) -> dict[str, Any]:
+    """The last phase's terms by step, averaged down to a few dozen points."""
+    records = [record for record in log if "loss" in record and record["phase"] == log[-1]["phase"]]
+    names = [name for name in (records[0] if records else ()) if name not in ("phase", "epoch", "gradient_norm")]
+    parts = min(len(records), _CURVE_POINTS)
+    return {
+        name: [float(f"{part.mean():.4g}") for part in np.array_split([record[name] for record in records], parts)]
+        for name in names
+    }

@@ -1,0 +1,191 @@
+"""One cell of a sweep: a method in a setting with a seed. A finished cell is its `result.json`."""
+
+import dataclasses
+import functools
+import re
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from cue_jax import files
+from cue_jax.config.sweep import Method
+from cue_jax.config.training import Config, changed, describe, digest
+from cue_jax.data.tokenizer import Tokenized
+from cue_jax.devices import hosts
+from cue_jax.devices.mesh import Devices
+from cue_jax.methods.mc_dropout import MCDropout
+from cue_jax.methods.objective import Objective
+from cue_jax.methods.plugin import Plugin
+from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
+from cue_jax.prediction.fitting import fit_temperature
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.prediction.readout import RAW
+from cue_jax.runs import identity as identities
+from cue_jax.runs import run_folder
+from cue_jax.statistics import summary
+from cue_jax.sweeps import analyses
+from cue_jax.training import finetuned_model
+from cue_jax.training.plugin_training import train_plugin
+from cue_jax.training.training_log import read_log
+
+_NOT_FINETUNING = (*identities.FREE_TO_CHANGE, "plugin", "guarantees")
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or digest(name)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    name: str
+    config: Config
+    out: epath.Path
+
+    @functools.cached_property
+    def splits(self) -> finetuned_model.Splits:
+        return finetuned_model.read_splits(self.config)
+
+    @functools.cached_property
+    def fingerprints(self) -> dict[str, Any]:
+        identity = identities.of_training(self.config, self.splits, finetuned_model.starting_checkpoint(self.config))
+        return {"data": identity["data"], "weights": identity["weights"]}
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """Its folders are named by what decides the result, so a changed config never meets a stale cell."""
+
+    setting: Setting
+    method: Method
+    objective: Objective
+    finetune_seed: int
+    seed: int
+
+    @property
+    def config(self) -> Config:
+        return dataclasses.replace(self.setting.config, objective=self.objective, plugin=None, seed=self.finetune_seed)
+
+    @property
+    def finetune_folder(self) -> epath.Path:
+        settings = {name: value for name, value in changed(self.config).items() if name not in _NOT_FINETUNING}
+        mark = digest([settings, self.setting.fingerprints])
+        name = f"{slug(type(self.objective).__name__)}-seed-{self.finetune_seed}-{mark}"
+        return self.setting.out / "cells" / slug(self.setting.name) / name
+
+    @property
+    def folder(self) -> epath.Path:
+        afterwards = self.method.afterwards
+        if afterwards is None:
+            return self.finetune_folder / ("temperature" if self.method.temperature else "raw")
+        return (
+            self.finetune_folder / f"{slug(type(afterwards).__name__)}-seed-{self.seed}-{digest(changed(afterwards))}"
+        )
+
+    def result(self) -> dict[str, Any] | None:
+        path = self.folder / "result.json"
+        return run_folder.read_versioned(path) if hosts.primary_says(path.exists()) else None
+
+
+class Runner:
+    """Runs cells, keeping the last fine-tuned model and its features for the cells that share them."""
+
+    def __init__(self, devices: Devices) -> None:
+        self.devices = devices
+        self._folder: epath.Path | None = None
+        self._predictor: Predictor | None = None
+        self._encoded: dict[str, tuple[Tokenized, np.ndarray]] = {}
+
+    def run(self, cell: Cell) -> dict[str, Any]:
+        if (finished := cell.result()) is not None:
+            return finished
+        predictor, splits = self._finetuned(cell), cell.setting.splits
+        raw = {
+            name: predictor.readout.all_logits(self._encode(cell, name)[1])[RAW] for name in splits if name != "train"
+        }
+        temperatures = {
+            name: fit_temperature(raw[name], splits[name].labels) for name in ("dev", "ood_dev") if name in raw
+        }
+        logits, extras = self._afterwards(cell, raw, temperatures["dev"])
+
+        measured: dict[str, Any] = {}
+        for name, values in logits.items():
+            labels = splits[name].labels
+            bins = summary.reliability(values, labels)
+            measured[name] = {
+                **summary.measure(values, labels),
+                "n": len(labels),
+                "ece_noise_floor": summary.ece_noise_floor(bins),
+                "labels_kept": float((values.argmax(-1) == raw[name].argmax(-1)).mean()),
+                "reliability": bins,
+            }
+            if cell.method.afterwards is None and not cell.method.temperature:
+                for fitted_on, key in (("dev", "ece_temperature"), ("ood_dev", "ece_ood_temperature")):
+                    if fitted_on in temperatures and (fitted_on == "dev" or name == "ood"):
+                        measured[name][key] = summary.measure(values / temperatures[fitted_on], labels)["ece"]
+        log = read_log(cell.folder if isinstance(cell.method.afterwards, Plugin) else cell.finetune_folder)
+        result = {
+            "format": run_folder.FORMAT,
+            "objective": describe(cell.objective),
+            "afterwards": describe(cell.method.afterwards),
+            "seed": cell.seed,
+            "temperatures": temperatures,
+            "splits": measured,
+            "curves": analyses.loss_curves(log),
+            **extras,
+        }
+
+        def finish() -> None:
+            files.write_json(cell.folder / "result.json", result)
+            files.remove(cell.folder / "checkpoints")
+
+        hosts.on_primary(finish)
+        return result
+
+    def _afterwards(
+        self, cell: Cell, raw: dict[str, np.ndarray], temperature: float
+    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The method's logits by split, and its analyses."""
+        predictor, splits, afterwards = self._finetuned(cell), cell.setting.splits, cell.method.afterwards
+        reported = [name for name in ("test", "ood") if name in splits]
+        if afterwards is None:
+            return {
+                name: raw[name] / (temperature if cell.method.temperature else 1) for name in ("dev", *reported)
+            }, {}
+        if isinstance(afterwards, MCDropout):
+            passes = {
+                name: dropout_passes(predictor, *self._encode(cell, name), afterwards, cell.seed) for name in reported
+            }
+            extras = {"dropout_auroc": analyses.dropout_auroc(passes["test"], splits["test"].labels)}
+            return {name: mean_logits(values) for name, values in passes.items()}, extras
+        plugin = afterwards.tuned(temperature)
+        weights = train_plugin(
+            plugin,
+            predictor.readout.head,
+            self._encode(cell, "train")[1],
+            splits["train"].labels,
+            seed=cell.seed,
+            folder=cell.folder,
+            settings=cell.config.logging,
+            devices=self.devices,
+        )
+        readout = predictor.calibrated(plugin=plugin, plugin_weights=weights).readout
+        logits = {name: readout.all_logits(self._encode(cell, name)[1])[plugin.name] for name in ("dev", *reported)}
+        return logits, {
+            "removal": analyses.dimension_removal(readout, self._encode(cell, "test")[1], splits["test"].labels)
+        }
+
+    def _finetuned(self, cell: Cell) -> Predictor:
+        if self._predictor is None or self._folder != cell.finetune_folder:
+            self._folder, self._encoded = cell.finetune_folder, {}
+            self._predictor = None  # Free the last model first.
+            self._predictor = finetuned_model.finetuned(
+                cell.config, cell.setting.splits, cell.finetune_folder, self.devices
+            )
+            hosts.on_primary(lambda: files.remove(cell.finetune_folder / "checkpoints"))
+        return self._predictor
+
+    def _encode(self, cell: Cell, split: str) -> tuple[Tokenized, np.ndarray]:
+        if split not in self._encoded:
+            self._encoded[split] = self._finetuned(cell).encode(cell.setting.splits[split].texts)
+        return self._encoded[split]

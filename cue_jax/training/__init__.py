@@ -1,0 +1,1 @@
+"""One loop with logs and checkpoints, and the phases that it trains."""

@@ -1,0 +1,180 @@
+"""The training loop of every phase: logs, early stopping, checkpoints and resuming."""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+import math
+import time
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from cue_jax.config.training import Logging
+from cue_jax.devices import hosts
+from cue_jax.devices.look_ahead import LOOK_AHEAD
+from cue_jax.devices.mesh import Devices, to_host
+from cue_jax.devices.progress import progress
+from cue_jax.errors import Interrupted, TrainingError
+from cue_jax.training.checkpoints import Arrays, SavedSteps, open_checkpoints
+from cue_jax.training.phase import CompiledStep, Phase
+from cue_jax.training.stopping import stop_requests
+from cue_jax.training.training_log import Record, TrainingLog
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class _Position:
+    """All that a resume needs beside the arrays. Keys and batches follow from the step."""
+
+    step: int = 0
+    best_score: float | None = None
+    best_epoch: int = 0
+    finished: bool = False
+    # The terms of the steps since the last log record.
+    window: list[list[float]] = dataclasses.field(default_factory=list)
+    records: list[Record] = dataclasses.field(default_factory=list)
+
+
+def fit(phase: Phase, folder: epath.Path, settings: Logging, devices: Devices) -> Any:
+    """Train, or go on from the folder's checkpoints, and return the best epoch's result on the host."""
+    with open_checkpoints(folder / "checkpoints" / phase.name) as checkpoints:
+        loop = _Loop(phase, checkpoints, settings, devices)
+        log = TrainingLog(folder, phase.name, loop.at.records, tensorboard=settings.tensorboard)
+        loop.at.records = log.records
+        try:
+            if not loop.at.finished:
+                loop.run(log)
+        except BaseException:
+            with contextlib.suppress(OSError):  # A full disk has been reported already.
+                log.close()
+            raise
+        log.close()
+    return loop.best
+
+
+def _named(tree: Any) -> Arrays:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+class _Loop:
+    def __init__(self, phase: Phase, checkpoints: SavedSteps, settings: Logging, devices: Devices) -> None:
+        self.phase, self.checkpoints, self.settings, self.devices = phase, checkpoints, settings, devices
+        self.leaves, self.structure = jax.tree.flatten(phase.init())
+        self.at, self.best = _Position(), None
+        self.running: collections.deque[jax.Array] = collections.deque()
+        self._restore()
+        self.frozen, frozen_structure = jax.tree.flatten(devices.replicate(phase.frozen))
+        self.step = CompiledStep(phase, self.structure, frozen_structure, devices.replicated)
+        self.saved_at = time.monotonic()
+
+    @property
+    def state(self) -> Any:
+        return jax.tree.unflatten(self.structure, self.leaves)
+
+    def run(self, log: TrainingLog) -> None:
+        phase, at = self.phase, self.at
+        total = phase.steps_per_epoch * phase.epochs
+        clock = self.devices.replicate(np.array([phase.seed, at.step, 1], np.int32))
+        with stop_requests() as stop_signal, progress(phase.title, total, at.step) as update:
+            for number in range(at.step + 1, total + 1):
+                self.leaves, clock, terms = self.step.call(self.leaves, clock, self.frozen, phase.batch(number - 1))
+                self.running.append(terms)
+                epoch_ended = number % phase.steps_per_epoch == 0 and phase.evaluate is not None
+                stop, save = stop_signal(), self._save_is_due(number)
+                self._collect(log, 0 if epoch_ended or stop or save or number == total else LOOK_AHEAD)
+                update(at.step, f"loss {at.window[-1][0]:.3f}" if at.window else "")
+                if (epoch_ended and self._out_of_patience(log)) or number == total:
+                    break
+                if epoch_ended or stop or save:
+                    self._save()
+                if stop:
+                    raise Interrupted(
+                        f"Stopped and saved at step {number:,} of {total:,}. The same command resumes.", stop
+                    )
+            if self.best is None:
+                self.best = to_host(phase.result(self.state))
+            self.leaves, at.finished = [], True
+            self.checkpoints.save(at.step, {"best": _named(self.best)}, dataclasses.asdict(at), last=True)
+            if stop := stop or stop_signal():
+                raise Interrupted(f"Stopped and saved after {phase.title.lower()}. The same command resumes.", stop)
+
+    def _collect(self, log: TrainingLog, leave_running: int) -> None:
+        at, per_epoch = self.at, self.phase.steps_per_epoch
+        while len(self.running) > leave_running:
+            values = np.asarray(self.running.popleft()).tolist()
+            if not all(map(math.isfinite, values)):
+                self._save()
+                raise TrainingError(
+                    f"The loss or its gradient is not finite at step {at.step + 1:,}, so training stopped. The state "
+                    "before that step is saved, with the best epoch so far. Try a lower learning rate, in a new --out."
+                )
+            at.step += 1
+            at.window.append(values)
+            if at.step % self.settings.log_every == 0 or at.step == per_epoch * self.phase.epochs:
+                means = dict(zip(self.step.term_names, np.mean(at.window, 0).tolist(), strict=True))
+                log.add(at.step, -(-at.step // per_epoch), means)
+                at.window.clear()
+
+    def _out_of_patience(self, log: TrainingLog) -> bool:
+        phase, at = self.phase, self.at
+        assert phase.evaluate is not None
+        epoch, result = at.step // phase.steps_per_epoch, phase.result(self.state)
+        figures, score = phase.evaluate(result)
+        if not all(map(math.isfinite, figures.values())):
+            raise TrainingError(
+                f"The dev loss is not finite after epoch {epoch}. Try a lower learning rate, in a new --out."
+            )
+        log.add(at.step, epoch, figures)
+        logger.info(
+            "Epoch %d: %s.",
+            epoch,
+            ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items()),
+        )
+        if score is None:
+            return False
+        if at.best_score is None or score < at.best_score:
+            self.best = None  # Free the old copy first.
+            at.best_score, at.best_epoch, self.best = score, epoch, to_host(result)
+        done = epoch == phase.epochs or (phase.patience is not None and epoch - at.best_epoch >= phase.patience)
+        if done and at.best_epoch < phase.epochs:
+            logger.info("Keeping epoch %d, the best on dev.", at.best_epoch)
+        return done
+
+    def _save_is_due(self, number: int) -> bool:
+        steps, minutes = self.settings.checkpoint_steps, self.settings.checkpoint_minutes
+        late = minutes is not None and time.monotonic() - self.saved_at > 60 * minutes
+        if hosts.are_several():
+            # Clocks differ, so the primary's decides; asking it is a wait, so it is done rarely.
+            late = minutes is not None and number % 100 == 0 and hosts.primary_says(late)
+        return late or (steps is not None and number % steps == 0)
+
+    def _save(self) -> None:
+        arrays = {"state": _named(self.state)} | ({} if self.best is None else {"best": _named(self.best)})
+        self.checkpoints.save(self.at.step, arrays, dataclasses.asdict(self.at))
+        self.saved_at = time.monotonic()
+
+    def _restore(self) -> None:
+        sharding = self.devices.replicated
+        state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), self.state)
+        result = self.phase.result(state)
+
+        def outline(notes: dict[str, Any]) -> Arrays:
+            has = {"state": not notes["finished"], "best": notes["finished"] or notes["best_score"] is not None}
+            return {name: _named(tree) for name, tree in (("state", state), ("best", result)) if has[name]}
+
+        if (restored := self.checkpoints.restore(outline)) is None:
+            return
+        arrays, self.at = restored[0], _Position(**restored[1])
+        if "best" in arrays:
+            self.best = to_host(
+                jax.tree.unflatten(jax.tree.structure(result), [arrays["best"][name] for name in _named(result)])
+            )
+        if "state" in arrays:
+            self.leaves = [arrays["state"][name] for name in _named(state)]
+            logger.info("%s resumes at step %s.", self.phase.title, f"{self.at.step:,}")

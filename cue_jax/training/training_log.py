@@ -1,0 +1,59 @@
+"""`training_log.jsonl`, and TensorBoard's copy of it."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from etils import epath
+
+from cue_jax import files
+from cue_jax.devices import hosts
+from cue_jax.errors import InputError
+
+NAME = "training_log.jsonl"
+_SECONDS_BETWEEN_WRITES = 10
+
+Record = dict[str, Any]
+
+
+def read_log(folder: epath.Path) -> list[Record]:
+    path = folder / NAME
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+class TrainingLog:
+    """One phase's records. The file is replaced whole, as buckets cannot append and a resume can go back."""
+
+    def __init__(self, folder: epath.Path, phase: str, records: Sequence[Record], *, tensorboard: bool) -> None:
+        self.records = list(records)
+        self._folder, self._phase, self._written = folder, phase, time.monotonic()
+        self._board = _tensorboard(folder) if tensorboard and hosts.is_primary() else None
+
+    def add(self, step: int, epoch: int, values: dict[str, float]) -> None:
+        self.records.append({"phase": self._phase, "step": step, "epoch": epoch, **values})
+        if self._board is not None:
+            for name, value in values.items():
+                self._board.add_scalar(f"{self._phase}/{name}", value, step)
+        if time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES:
+            self._write()
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.close()
+        self._write()
+
+    def _write(self) -> None:
+        self._written = time.monotonic()
+        if hosts.is_primary():
+            earlier = [record for record in read_log(self._folder) if record["phase"] != self._phase]
+            lines = (json.dumps(record, sort_keys=True) + "\n" for record in earlier + self.records)
+            files.write_text(self._folder / NAME, "".join(lines))
+
+
+def _tensorboard(folder: epath.Path) -> Any:
+    try:
+        import tensorboardX
+    except ImportError as error:
+        raise InputError("--tensorboard needs tensorboardX: pip install tensorboardX") from error
+    return tensorboardX.SummaryWriter(str(folder / "tensorboard"))

@@ -1,0 +1,130 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import cue_jax
+from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.devices.mesh import Devices
+from cue_jax.files import as_path
+from cue_jax.models import weights
+from cue_jax.training.finetuning import Labelled, finetune, finetune_phase, pilot_phase
+from cue_jax.training.loop import fit
+from cue_jax.training.phase import CompiledStep
+from cue_jax.training.plugin_training import plugin_phase
+from tests.conftest import ALL_DEVICES
+from tests.support import FIXTURES, open_checkpoint, reviews
+
+CHECKPOINT = open_checkpoint(FIXTURES / "bert")
+CONFIG = cue_jax.Config(epochs=2, batch_size=6, learning_rate=1e-3, weight_decay=0.5, keep="last")
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return Labelled(Tokenizer.load(CHECKPOINT, 24)([(text,) for text, _ in reviews(24)]), np.arange(24) % 2)
+
+
+def classifier(**options):
+    return weights.load_backbone(CHECKPOINT, CHECKPOINT.labels, 0, **options)
+
+
+def assert_same(found, expected, tolerance):
+    for one, other in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(one, other, atol=tolerance, rtol=1e-5)
+
+
+def test_training_only_the_used_embeddings_equals_training_them_all(rows, tmp_path):
+    assert len(np.unique(rows.tokenized.ids)) < 300
+    narrow = finetune(classifier(), rows, rows, CONFIG, as_path(tmp_path / "narrow"), Devices())
+    whole = fit(
+        finetune_phase(classifier(), rows, CONFIG, Devices()), as_path(tmp_path / "whole"), CONFIG.logging, Devices()
+    )
+    assert_same(narrow.encoder.words, whole.encoder.words, 1e-5)
+    assert_same(narrow.head, whole.head, 1e-5)
+    assert np.abs(whole.encoder.words.embedding[...] - classifier().encoder.words.embedding[...])[1:].min() > 0
+
+
+@pytest.mark.parametrize(
+    "objective", [cue_jax.CME(weight=1, scale="batch"), cue_jax.ManifoldMixup(), cue_jax.SaliencyMixup()], ids=type
+)
+def test_one_four_and_eight_devices_give_the_same_loss_and_gradients(rows, objective):
+    config, outcomes = dataclasses.replace(CONFIG, objective=objective, batch_size=12, clip_norm=None), []
+    notes = np.column_stack([np.arange(24) % 2, np.random.default_rng(0).random((24, 3))]).astype(np.float32)
+    for count in (1, 4, 8) if isinstance(objective, cue_jax.CME) else (1, 8):
+        phase = finetune_phase(classifier(), rows, config, Devices(ALL_DEVICES[:count]), notes=notes)
+        batch = phase.batch(0)
+        assert len(batch.tokens.ids.sharding.device_set) == count
+        state, loss = jax.jit(phase.step)(phase.init(), None, batch, jax.random.key(0), 0)
+        outcomes.append((loss.value, loss.terms, state.optimizer[0].mu))  # Adam's first moment is the gradient, scaled.
+    assert outcomes[0][1].get("hinge", 1) > 0
+    for other in outcomes[1:]:
+        assert_same(other, outcomes[0], 1e-5)
+
+
+def test_accumulation_gives_the_whole_batchs_gradient_and_warns_of_cmes_pairs(rows, caplog, tmp_path, monkeypatch):
+    still = dict.fromkeys(
+        ("hidden_dropout", "attention_dropout", "attention_output_dropout", "inner_dropout", "head_dropout"), 0.0
+    )
+    moments = []
+    for parts in (1, 3):
+        phase = finetune_phase(
+            classifier(**still), rows, dataclasses.replace(CONFIG, batch_size=24, accumulation=parts), Devices()
+        )
+        state, step = phase.init(), jax.jit(phase.step)
+        for number in range(parts):
+            state, _ = step(state, None, phase.batch(number), jax.random.key(0), number)
+        moments.append(getattr(state.optimizer, "inner_opt_state", state.optimizer)[1][0].mu)
+    assert_same(*moments, 1e-6)
+
+    monkeypatch.setattr("cue_jax.training.finetuning.fit", lambda phase, *_: phase.result(phase.init()))
+    finetune(
+        classifier(),
+        rows,
+        rows,
+        dataclasses.replace(CONFIG, accumulation=2, objective=cue_jax.CME()),
+        as_path(tmp_path),
+        Devices(),
+    )
+    assert "3 examples at a time, not 6" in caplog.text
+
+
+def test_the_pilot_records_every_example_in_every_epoch_with_one_trace_a_shape(rows, tmp_path):
+    phase, traced = pilot_phase(classifier(), rows, dataclasses.replace(CONFIG, batch_size=7), Devices()), []
+
+    def step(state, frozen, batch, *rest):
+        traced.append(batch.tokens.ids.shape)
+        return phase.step(state, frozen, batch, *rest)
+
+    seen = fit(dataclasses.replace(phase, step=step), as_path(tmp_path), CONFIG.logging, Devices())["logits"]
+    assert seen.shape == (2, 24, 3)
+    assert len(np.unique(seen)) == seen.size
+    assert len(traced) == len(set(traced)) <= 2
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_the_steps_lower_for_accelerators(rows, platform):
+    devices, model = Devices(ALL_DEVICES[:4]), classifier(dtype="bfloat16", rematerialize=True)
+    features = np.random.default_rng(0).normal(size=(24, 1, 16)).astype(np.float32)
+    for phase in (
+        finetune_phase(model, rows, dataclasses.replace(CONFIG, objective=cue_jax.CME()), devices),
+        plugin_phase(cue_jax.CUE(entropy=1.0), model.head, features, rows.labels, 0, devices),
+    ):
+        arguments = phase.init(), devices.replicate(phase.frozen), phase.batch(0), jax.random.key(0), 0
+        exported = jax.export.export(jax.jit(phase.step), platforms=[platform])(*arguments)
+        assert (exported.platforms, exported.nr_devices) == ((platform,), 4)
+        assert "callback" not in exported.mlir_module()
+
+
+def test_a_step_runs_on_an_xla_that_lacks_our_option(rows, monkeypatch):
+    devices = Devices()
+    phase = finetune_phase(classifier(), rows, CONFIG, devices)
+
+    def after_a_step():
+        leaves, structure = jax.tree.flatten(phase.init())
+        step = CompiledStep(phase, structure, jax.tree.structure(None), devices.replicated)
+        return step.call(leaves, devices.replicate(np.array([0, 0, 1], np.int32)), [], phase.batch(0))[0]
+
+    expected = after_a_step()
+    monkeypatch.setattr("cue_jax.training.phase._CPU_OPTIONS", {"xla_cpu_no_such_option": True})
+    jax.tree.map(np.testing.assert_array_equal, after_a_step(), expected)
