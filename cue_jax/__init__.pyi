@@ -1,4 +1,4 @@
-from .config.guarantees import Guarantees as Guarantees
+from .calibration.guarantees import Guarantees as Guarantees
 from .config.paper_sweeps import cme_sweep as cme_sweep
 from .config.paper_sweeps import cue_sweep as cue_sweep
 from .config.recipes import cme_recipe as cme_recipe
@@ -57,8 +57,8 @@ from .report.results import Results as Results
 from .workflows.calibrate import calibrate as calibrate
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.explain import explain as explain
-from .workflows.explain import faithfulness as faithfulness
 from .workflows.export import export as export
+from .workflows.faithfulness import faithfulness as faithfulness
 from .workflows.predict import predict as predict
 from .workflows.sweep import sweep as sweep
 from .workflows.train import train as train

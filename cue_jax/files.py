@@ -19,6 +19,10 @@ PARTIAL = ".partial"
 _NUMBERS = re.compile(r"\[\n([-+.,\de\s]+)\]")
 
 
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
 def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(path)
 

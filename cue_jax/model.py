@@ -1,40 +1,67 @@
 """A model in memory, for notebooks and programs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from cue_jax import files
 from cue_jax.data.columns import Texts
+from cue_jax.data.options import ReadOptions
 from cue_jax.data.packing import Layout, Shape, round_up
+from cue_jax.data.reading import Rows, open_table
+from cue_jax.data.table import Table
 from cue_jax.errors import require
 from cue_jax.explanation.explainer import ALPHA, SHORTLIST, Explainer, MethodName
 from cue_jax.explanation.results import Explanations
+from cue_jax.exporters.folder import write_folder
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.inputs import Batch
-from cue_jax.prediction.predictions import Prediction, predict_texts
-from cue_jax.prediction.predictor import Location, Predictor
-
-# Each row is a text, a (text, second text) pair, or a (context, choice, choice, …) question.
-TextRows = str | Iterable[str | Sequence[str]]
+from cue_jax.prediction.predictions import Prediction, Predictions
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.prediction.streaming import predict_table, whole_texts
 
 
 def load(model: files.PathLike, *, dtype: str = "float32") -> "Model":
-    """Load a run folder, a Hugging Face folder or a hub name. It has to be a fine-tuned classifier."""
-    return Model(Predictor.load(Location.open(model), dtype=dtype))
+    """Load a fine-tuned classifier, with its calibration if it has one.
+
+    Args:
+        model: A run folder, a Hugging Face folder or a hub name.
+        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+
+    Returns:
+        A `Model`, which the other functions also take in place of a name.
+
+    Example:
+        >>> import cue_jax
+        >>> cue_jax.load("my-model").labels
+        ('negative', 'positive')
+    """
+    predictor = open_predictor(model, dtype)
+    if predictor.optional_network is not None:
+        predictor.network.load()
+    return Model(predictor)
 
 
 class Model:
-    """What `load` returns. Methods take a list of rows and give a result for each; one string is one row."""
+    """What `load` returns, and what `Results.model` is.
+
+    Its methods take `texts` as one string, a list or array of rows, or a table: a pandas or Polars DataFrame, a
+    Hugging Face Dataset, a dict of columns or a list of dicts. A row in a list is a text, a `(text, second text)`
+    pair, or a `(context, choice, choice, …)` question.
+    """
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
     def __repr__(self) -> str:
-        name, method = self._predictor.checkpoint.name, self._predictor.calibration.method
-        return f"Model({name!r}, labels={self.labels}, method={method!r})"
+        return f"Model({self._predictor.name!r}, labels={self.labels}, method={self._predictor.calibration.method!r})"
+
+    def __deepcopy__(self, _: Any) -> "Model":
+        """It never changes, so scikit-learn's clones share one set of weights."""
+        return self
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -44,59 +71,144 @@ class Model:
     @property
     def classifier(self) -> Classifier:
         """The Flax NNX module, for your own training step. `classifier(batch)` gives logits."""
-        return jax.device_put(self._predictor.classifier)
+        return jax.device_put(self._predictor.network.classifier)
 
-    def predict(self, texts: TextRows, *, mc_dropout: MCDropout | None = None, seed: int = 0) -> list[Prediction]:
-        """The label, the probabilities and the abstain decision of each row."""
-        return predict_texts(self._predictor, _as_rows(texts), mc_dropout, seed)
+    def predict(
+        self, texts: Rows, *, mc_dropout: MCDropout | None = None, seed: int = 0, reading: ReadOptions | None = None
+    ) -> Predictions[Prediction]:
+        """Give each row a label, probabilities and the decision to abstain.
+
+        Args:
+            texts: The rows. One with a blank text is skipped, and keeps its place in the result.
+            mc_dropout: Also report passes with dropout on.
+            seed: Fixes those passes' masks.
+            reading: Names a table's columns, if they are not the usual ones.
+
+        Returns:
+            A list of one `Prediction` a row. Its `to_frame()` gives a pandas DataFrame.
+
+        Example:
+            >>> import cue_jax
+            >>> frame = cue_jax.load("my-model").predict(["Works well.", ""]).to_frame()
+            >>> frame["note"].tolist()
+            ['', 'skipped: no text']
+        """
+        reading = reading or ReadOptions()
+        return predict_table(self._predictor, _table(texts, reading), reading, mc_dropout, seed).collected()
 
     def explain(
         self,
-        texts: TextRows,
+        texts: Rows,
         *,
         method: MethodName = "verified",
         shortlist: int = SHORTLIST,
         alpha: int = ALPHA,
         layer: int | None = None,
+        reading: ReadOptions | None = None,
     ) -> Explanations:
-        """The words behind each row's uncertainty.
+        """Find the words behind each row's uncertainty.
 
-        "verified" deletes the `shortlist` words with the largest gradient, and "occlusion" every word.
-        "gradient" and "ufi" only estimate. UFI needs a plug-in, sums its top `alpha` latent
-        dimensions, and reads the token states after `layer` layers, by default all.
+        Args:
+            texts: The rows. One with a blank text is skipped, and keeps its place in the result.
+            method: "verified" deletes the words with the largest gradient and asks the model again, and
+                "occlusion" does so for every word. "gradient" and "ufi" only estimate; UFI needs a plug-in.
+            shortlist: How many words "verified" deletes.
+            alpha: How many latent dimensions UFI sums.
+            layer: UFI reads the token states after this many layers, by default all.
+            reading: Names a table's columns, if they are not the usual ones.
+
+        Returns:
+            A list of one `Explanation` a row, which a notebook shows with the words marked.
+
+        Example:
+            >>> import cue_jax
+            >>> (explanation,) = cue_jax.load("my-model").explain("Cheap but slow")
+            >>> [word.text for word in explanation.words]
+            ['Cheap', 'but', 'slow']
         """
-        return Explainer(self._predictor, method, shortlist, alpha, layer)(_as_rows(texts))
+        explainer, reading = Explainer(self._predictor, method, shortlist, alpha, layer), reading or ReadOptions()
+        table = _table(texts, reading)
+        return Explanations((own for _, own in explainer.by_row(table, reading)), table.index)
 
-    def features(self, texts: TextRows) -> np.ndarray:
-        """What the head and a plug-in read, of shape (rows, choices, width); there is one choice for a text or pair."""
-        rows = _as_rows(texts)
-        require(rows, "There are no texts to encode.")
-        return self._predictor.encode(rows)[1]
+    def features(self, texts: Rows) -> np.ndarray:
+        """Encode rows as the vectors that the head and a plug-in read.
 
-    def batch(self, texts: TextRows, labels: Sequence[int], *, length: int | None = None) -> Batch:
-        """The input of `classifier` and of an objective, one text a row, padded to `length` tokens.
+        Args:
+            texts: The rows, none of them blank.
 
-        Batches of one size and length can be stacked for `jax.pmap`.
+        Returns:
+            Shape (rows, choices, width). There is one choice for a text or a pair.
+
+        Example:
+            >>> import cue_jax
+            >>> cue_jax.load("my-model").features(["Works well.", "It broke."]).shape[:2]
+            (2, 1)
         """
-        rows = _as_rows(texts)
-        require(rows and len(rows) == len(labels), f"There are {len(rows)} texts and {len(labels)} labels.")
+        return self._predictor.network.head_inputs(_whole_texts(texts))
+
+    def batch(self, texts: Rows, labels: Sequence[int], *, length: int | None = None) -> Batch:
+        """Tokenize rows as the input of `classifier` and of an objective, one text a row.
+
+        Args:
+            texts: The rows, none of them blank.
+            labels: Each row's class number.
+            length: Pad to this many tokens. Batches of one size and length can be stacked for `jax.pmap`.
+
+        Returns:
+            A `Batch` on the default device.
+
+        Example:
+            >>> import cue_jax
+            >>> model = cue_jax.load("my-model")
+            >>> model.batch(["Works well.", "It broke."], [1, 0], length=16).tokens.ids.shape
+            (2, 16)
+        """
+        rows = _whole_texts(texts)
+        require(len(rows) == len(labels), f"There are {len(rows)} texts and {len(labels)} labels.")
         count = len(self._predictor.classes_for(rows[0]))
         require(all(0 <= label < count for label in labels), f"Labels are class numbers from 0 to {count - 1}.")
-        tokenized = self._predictor.tokenizer(rows)
+        tokenized = self._predictor.network.tokenizer(rows)
         longest, sequences = int(tokenized.lengths.max()), np.arange(tokenized.lengths.size)
         require(longest <= (length or longest), f"A text has {longest} tokens, more than the length of {length}.")
         layout = Layout(tokenized, sequences, sequences, Shape(len(sequences), length or round_up(longest, 8), 1))
         return jax.device_put(layout.batch(np.asarray(labels), len(rows)))
 
+    def save(self, out: files.PathLike) -> None:
+        """Write the model and its calibration, as `export` does, to a folder that `load` opens.
 
-def _as_rows(texts: TextRows) -> list[Texts]:
-    given = [texts] if isinstance(texts, str) else texts
-    rows = [tuple(row) if isinstance(row, list | tuple | np.ndarray) else (row,) for row in given]
-    for number, row in enumerate(rows):
+        Args:
+            out: A folder that is new or empty.
+
+        Example:
+            >>> import cue_jax
+            >>> cue_jax.load("my-model").save("copy")
+            >>> cue_jax.load("copy").labels
+            ('negative', 'positive')
+        """
+        write_folder(self._predictor, out)
+
+
+ModelLike = files.PathLike | Model
+
+
+def open_predictor(model: ModelLike, dtype: str = "float32") -> Predictor:
+    """A loaded model keeps its own dtype."""
+    if not isinstance(model, Model):
         require(
-            row and all(isinstance(text, str) for text in row),
-            f"Row {number} is not a text or a tuple of texts: {row!r:.80}.",
+            files.is_path(model), f"--model should be a folder, a hub name or a Model, not a {type(model).__name__}."
         )
-        require(all(str(text).strip() for text in row), f"Row {number} has an empty text.")
-        require(len(row) == len(rows[0]), f"Row {number} has {len(row)} texts, but row 0 has {len(rows[0])}.")
-    return [tuple(map(str, row)) for row in rows]
+        return Predictor.open(model, dtype)
+    network = model._predictor.optional_network
+    require(
+        network is None or dtype in ("float32", network.dtype),
+        f"A Model keeps the dtype that it was loaded with. Pass dtype={dtype!r} to cue_jax.load.",
+    )
+    return model._predictor
+
+
+def _table(texts: Rows, reading: ReadOptions) -> Table:
+    return open_table([texts] if isinstance(texts, str) else texts, reading, labelled=False, name="`texts`")
+
+
+def _whole_texts(texts: Rows) -> list[Texts]:
+    return whole_texts(_table(texts, ReadOptions()), ReadOptions())

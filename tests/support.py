@@ -45,9 +45,17 @@ def read_jsonl(path):
 
 
 def open_checkpoint(folder):
-    from cue_jax.prediction.predictor import Location
+    from cue_jax.runs.location import Location
 
     return Location.open(folder).checkpoint
+
+
+def with_temperature(model, value):
+    import cue_jax
+    from cue_jax.calibration.state import Calibration, fixed_temperature
+
+    calibration = Calibration(classes=model.labels, method="temperature").with_calibrator(fixed_temperature(value))
+    return cue_jax.Model(model._predictor.with_calibration(calibration))
 
 
 def packed(tokenizer, rows, labels, *, size=None, length=128, spare_rows=0):

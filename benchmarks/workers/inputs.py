@@ -16,7 +16,7 @@ from cue_jax.data.reading import open_table
 from cue_jax.data.tasks import TASKS
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.models import weights
-from cue_jax.prediction.predictor import Location
+from cue_jax.prediction.predictor import Predictor
 
 
 def machine() -> dict[str, str]:
@@ -28,11 +28,11 @@ def machine() -> dict[str, str]:
 
 
 def fetch(name: str) -> None:
-    Location.open(name)
+    Predictor.open(name)
 
 
 def write_model(name: str, task: str, out: str) -> None:
-    checkpoint, labels = Location.open(name).require_checkpoint(), TASKS[task].classes or ()
+    checkpoint, labels = Predictor.open(name).network.checkpoint, TASKS[task].classes or ()
     with files.replacing(files.as_path(out)) as folder:
         weights.save_classifier(folder, weights.load_backbone(checkpoint, labels, 0), checkpoint.for_labels(labels))
         Tokenizer.load(checkpoint).save(folder)

@@ -17,7 +17,7 @@ from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.data.training_plan import TrainingPlan
 from cue_jax.models import vocabulary
 from cue_jax.models.architecture import Architecture
-from cue_jax.prediction.predictor import Location, Predictor
+from cue_jax.prediction.predictor import Predictor
 
 
 def gpu_bytes() -> int:
@@ -47,13 +47,13 @@ def step(model: str, batch: str, vocabulary_of: str, steps: int, dtype: str) -> 
     from cue_jax.training.finetuning import Labelled, finetune_phase
     from cue_jax.training.phase import CompiledStep
 
-    predictor, (texts, names) = Predictor.load(Location.open(model), dtype=dtype), shared.read_table(batch)
-    devices, tokenized = predictor.inference.devices, Tokenizer.load(predictor.checkpoint, shared.STEP_TOKENS)(texts)
+    network, (texts, names) = Predictor.open(model, dtype).network.load(), shared.read_table(batch)
+    devices, tokenized = network.inference.devices, Tokenizer.load(network.checkpoint, shared.STEP_TOKENS)(texts)
     # As in a real run, the step updates the embedding of every word in the training set.
-    used = np.union1d(predictor.tokenizer(shared.read_table(vocabulary_of)[0]).ids, tokenized.ids)
-    classifier = vocabulary.narrow(predictor.classifier, used)
-    rows = Labelled(tokenized.renumbered(used), np.array([predictor.checkpoint.labels.index(name) for name in names]))
-    del predictor
+    used = np.union1d(network.tokenizer(shared.read_table(vocabulary_of)[0]).ids, tokenized.ids)
+    classifier = vocabulary.narrow(network.classifier, used)
+    rows = Labelled(tokenized.renumbered(used), np.array([network.checkpoint.labels.index(name) for name in names]))
+    del network
     config = cue_jax.cme_recipe("snli")
     phases = {
         name: finetune_phase(classifier, rows, dataclasses.replace(config, objective=objective), devices)
@@ -92,16 +92,16 @@ def cue(model: str, table: str, plugin: str, epochs: int, dtype: str) -> dict[st
     """Also writes the trained weights to `plugin`, for PyTorch to compute the same loss with."""
     from cue_jax.training.plugin_training import train_plugin
 
-    predictor, texts = Predictor.load(Location.open(model), dtype=dtype), shared.read_table(table)[0]
+    network, texts = Predictor.open(model, dtype).network.load(), shared.read_table(table)[0]
     method = cue_jax.CUE(entropy=shared.CUE_ENTROPY, epochs=epochs, batch_size=shared.CUE_BATCH_SIZE)
-    head, unread = predictor.readout.head, np.zeros(len(texts), np.int32)
+    head, devices, unread = network.head, network.inference.devices, np.zeros(len(texts), np.int32)
     started = time.perf_counter()
-    features = predictor.encode(texts)[1]
+    features = network.head_inputs(texts)
     encoding = time.perf_counter() - started
     with tempfile.TemporaryDirectory() as scratch:
         weights = train_plugin(
             method, head, features, unread,
-            seed=0, folder=files.as_path(scratch), settings=cue_jax.Logging(), devices=predictor.inference.devices,
+            seed=0, folder=files.as_path(scratch), settings=cue_jax.Logging(), devices=devices,
         )  # fmt: skip
     seconds = time.perf_counter() - started
     np.savez(plugin, allow_pickle=False, **weights)
@@ -113,7 +113,7 @@ def cue(model: str, table: str, plugin: str, epochs: int, dtype: str) -> dict[st
 
 
 def padding(model: str, table: str, batch_size: int) -> dict[str, float]:
-    tokenizer = Tokenizer.load(Location.open(model).require_checkpoint(), shared.MAX_LENGTH)
+    tokenizer = Tokenizer.load(Predictor.open(model).network.checkpoint, shared.MAX_LENGTH)
     return {"ratio": TrainingPlan(tokenizer(shared.read_table(table)[0]), batch_size, 0).padding_ratio()}
 
 

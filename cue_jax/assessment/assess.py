@@ -1,9 +1,8 @@
 """Measures scored splits and writes the results: the end of `train`, `calibrate` and `evaluate`."""
 
-import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,101 +10,73 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.assessment import highlights
-from cue_jax.data.examples import Examples, report_truncated
+from cue_jax.assessment.scoring import Scored
+from cue_jax.calibration.state import RAW, Calibration
+from cue_jax.data.examples import Examples
 from cue_jax.data.writing import write_records
 from cue_jax.devices import hosts
-from cue_jax.prediction.calibration import Calibration
+from cue_jax.model import Model
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.prediction.readout import RAW
 from cue_jax.report.page import report_page
 from cue_jax.report.results import Details, Results
 from cue_jax.runs import run_folder
-from cue_jax.statistics.abstention import rate_interval
 from cue_jax.statistics.label_order import better_order
-from cue_jax.statistics.summary import probabilities_of, summarise
+from cue_jax.statistics.rates import rate_interval
+from cue_jax.statistics.summary import summarise
 
 logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Scored:
-    """Labelled examples with their logits by method."""
-
-    examples: Examples
-    logits: Mapping[str, np.ndarray]
-    truncated: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> "Scored":
-        return Scored(
-            self.examples[rows], {method: own[rows] for method, own in self.logits.items()}, self.truncated[rows]
-        )
-
-
-def encode(predictor: Predictor, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-    """The features, and which rows were truncated."""
-    tokenized, features = predictor.encode(examples.texts)
-    report_truncated(int(tokenized.truncated.sum()), len(examples), examples.source, predictor.tokenizer.max_length)
-    return features, tokenized.truncated
-
-
-def score_logits(examples: Examples, logits: np.ndarray, calibration: Calibration) -> Scored:
-    return Scored(examples, calibration.scaled(logits), np.zeros(len(examples), bool))
-
-
-def label_order_warnings(examples: Examples, logits: np.ndarray) -> list[str]:
-    found = better_order(logits.argmax(-1), examples.labels, logits.shape[-1]) if examples.labelled_by_number else None
+def label_order_warnings(examples: Examples, predicted: np.ndarray) -> list[str]:
+    found = better_order(predicted, examples.labels, len(examples.classes)) if examples.labelled_by_number else None
     if found is None:
         return []
     label_map = ",".join(f"{label}={examples.classes[meant]}" for label, meant in enumerate(found[0]))
-    accuracy = (logits.argmax(-1) == examples.labels).mean()
-    message = (
+    return [
         f"The labels may be numbered in another order than the model's: accuracy is "
-        f"{accuracy:.0%}, and would be {found[1]:.0%} with --label-map '{label_map}'."
-    )
-    logger.warning("%s", message)
-    return [message]
+        f"{(predicted == examples.labels).mean():.0%}, and would be {found[1]:.0%} with --label-map '{label_map}'."
+    ]
 
 
 def assess(
     command: str,
-    model: str,
+    predictor: Predictor,
     splits: Mapping[str, Scored],
-    calibration: Calibration,
-    predictor: Predictor | None,
     folder: epath.Path | None,
     *,
     seed: int,
-    warnings: list[str] | None = None,
+    model: str | None = None,
+    warnings: Sequence[str] = (),
+    not_held_out: Sequence[str] = (),
 ) -> Results:
-    """With a predictor, the least sure test rows are explained. With a folder, the results are written to it."""
-    probabilities = {name: probabilities_of(split.logits[calibration.method]) for name, split in splits.items()}
+    """With a folder, the results are written to it. `not_held_out` names the rules that the test rows set."""
+    calibration, test, has_fitted = predictor.calibration, splits["test"], command != "evaluate"
+    for warning in (*(calibration.warnings if has_fitted else ()), *warnings):
+        logger.warning("%s", warning)
     metrics = {
         "format": run_folder.FORMAT,
         "command": command,
-        "model": model,
+        "model": model or predictor.name,
         "calibration": calibration.to_json(),
-        "warnings": warnings or [],
-        "splits": {name: _measure(split, probabilities[name], calibration, seed) for name, split in splits.items()},
+        "warnings": list(warnings),
+        "not_held_out": list(not_held_out),
+        "splits": {name: _measure(split, calibration, seed) for name, split in splits.items()},
     }
-    test = splits["test"]
-    doubts = (
-        []
-        if predictor is None
-        else highlights.least_sure(predictor, test.examples, probabilities["test"], test.logits[RAW])
-    )
+    probabilities, doubts = test.decisions["probabilities"], []
+    if has_fitted and predictor.optional_network:
+        doubts = highlights.least_sure(predictor, test.examples, probabilities, test.logits[RAW])
     details = Details(
-        errors=highlights.confident_errors(test.examples, probabilities["test"]),
+        errors=highlights.confident_errors(test.examples, probabilities),
         doubts=doubts,
         doubt_words=highlights.doubt_words(doubts),
-        risk_curves={
-            name: highlights.risk_curve(probabilities[name], split.examples.labels) for name, split in splits.items()
-        },
+        rows={name: (split.decisions["probabilities"], split.examples.labels) for name, split in splits.items()},
+        model=Model(predictor),
     )
 
     def write() -> None:
         assert folder is not None
-        for name, split in splits.items() if command != "evaluate" else ():
-            write_records(folder / run_folder.PREDICTIONS / f"{name}.jsonl", _records(split, probabilities[name]))
+        for name, split in splits.items() if has_fitted else ():
+            write_records(folder / run_folder.PREDICTIONS / f"{name}.jsonl", _records(split))
         files.write_text(folder / run_folder.REPORT, report_page(metrics, details))
         files.write_json(folder / run_folder.METRICS, metrics)
 
@@ -114,8 +85,8 @@ def assess(
     return Results(metrics, None if folder is None else os.fspath(folder), details)
 
 
-def _records(split: Scored, probabilities: np.ndarray) -> Iterator[dict[str, Any]]:
-    examples, classes = split.examples, split.examples.classes
+def _records(split: Scored) -> Iterator[dict[str, Any]]:
+    examples, classes, probabilities = split.examples, split.examples.classes, split.decisions["probabilities"]
     for index, texts in enumerate(examples.texts):
         yield {
             "row": int(examples.rows[index]),
@@ -126,21 +97,24 @@ def _records(split: Scored, probabilities: np.ndarray) -> Iterator[dict[str, Any
         }
 
 
-def _measure(split: Scored, probabilities: np.ndarray, calibration: Calibration, seed: int) -> dict[str, Any]:
-    examples, labels = split.examples, split.examples.labels
-    predicted, confidence = probabilities.argmax(-1), probabilities.max(-1)
+def _measure(split: Scored, calibration: Calibration, seed: int) -> dict[str, Any]:
+    examples, labels, raw = split.examples, split.examples.labels, split.logits[RAW].argmax(-1)
+    predicted, confidence = split.decisions["label"], split.decisions["probabilities"].max(-1)
 
     def mean(values: np.ndarray) -> float | None:
         return float(values.mean()) if len(values) else None
 
-    measured: dict[str, Any] = {
+    methods = summarise(split.logits, labels, seed)
+    for method, logits in split.logits.items():
+        methods[method]["labels_kept"] = mean(logits.argmax(-1) == raw)
+    return {
         "source": examples.source,
         "n": len(labels),
         "skipped": sum(map(len, examples.skipped.values())),
         "skipped_by_reason": {reason: len(lines) for reason, lines in examples.skipped.items()},
         "truncated": int(split.truncated.sum()),
-        "methods": summarise(split.logits, labels, seed),
-        "accuracy_bounds": rate_interval(int((split.logits[RAW].argmax(-1) == labels).sum()), len(labels)),
+        "methods": methods,
+        "accuracy_bounds": rate_interval(int((raw == labels).sum()), len(labels)),
         "by_class": {
             name: {
                 "rows": int((labels == index).sum()),
@@ -151,21 +125,5 @@ def _measure(split: Scored, probabilities: np.ndarray, calibration: Calibration,
             }
             for index, name in enumerate(examples.classes)
         },
+        **{own.rule.name: own.rule.measure(split.decisions, labels) for own in calibration.rules},
     }
-    for method, logits in split.logits.items():
-        measured["methods"][method]["labels_kept"] = mean(logits.argmax(-1) == split.logits[RAW].argmax(-1))
-    if calibration.abstention is not None:
-        wrong = (predicted != labels)[~calibration.abstains(probabilities)]
-        interval = rate_interval(int(wrong.sum()), len(wrong))
-        measured["abstention"] = {
-            "coverage": len(wrong) / len(labels),
-            "error": mean(wrong),
-            "error_interval": interval,
-        }
-    if calibration.label_sets is not None:
-        members = calibration.label_sets.members(probabilities)
-        measured["label_sets"] = {
-            "coverage": mean(members[np.arange(len(labels)), labels]),
-            "mean_size": mean(members.sum(-1)),
-        }
-    return measured

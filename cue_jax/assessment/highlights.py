@@ -17,7 +17,6 @@ from cue_jax.statistics.summary import probabilities_of
 _SHOWN = 10
 # Explaining a row costs about a dozen predictions, so the rows are bounded by their total length.
 _MOST_EXPLAINED, _MOST_CHARACTERS = 200, 10_000
-_CURVE_POINTS = 400
 
 
 def confident_errors(examples: Examples, probabilities: np.ndarray) -> list[Error]:
@@ -61,10 +60,3 @@ def doubt_words(doubts: Sequence[Doubt]) -> list[DoubtWord]:
     words = [text for text in falls if not all(unicodedata.category(sign).startswith("P") for sign in text)]
     worst = sorted(words, key=lambda text: (-len(falls[text]), -sum(falls[text])))[:_SHOWN]
     return [DoubtWord(text, len(falls[text]), present[text], float(np.mean(falls[text]))) for text in worst]
-
-
-def risk_curve(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    wrong = (probabilities.argmax(-1) != labels)[np.argsort(-probabilities.max(-1), kind="stable")]
-    # The first few rows would make the curve jump.
-    answered = np.unique(np.ceil(np.linspace(0.02, 1, _CURVE_POINTS) * len(labels)).astype(int))
-    return answered / len(labels), np.cumsum(wrong)[answered - 1] / answered

@@ -41,62 +41,47 @@ def _evaluate(given: arguments.Evaluate, shows: bool) -> None:
 
 def _predict(given: arguments.Predict, shows: bool) -> None:
     from cue_jax.report.terminal import prediction_line
-    from cue_jax.workflows import predict
+    from cue_jax.workflows.predict import predict, stream
 
     typed = given.typed.table()
     require(
         sum(source is not None for source in (typed, given.data, given.logits)) == 1,
         "Give one of --text, --data and --logits.",
     )
+    options: dict[str, Any] = {"logits": given.logits, "mc_dropout": given.dropout.settings, "reading": given.reading}
     if given.out is not None:
-        predict.check_output(given.out, given.data or given.logits)
-    running = given.running
-    predicted = predict.predictions(
-        given.model,
-        typed or given.data,
-        given.logits,
-        given.dropout.settings,
-        running.seed,
-        running.dtype,
-        given.reading,
-    )
-    if given.out is not None:
-        predict.write_predictions(given.out, predicted)
+        predict(given.model, typed or given.data, out=given.out, **options | vars(given.running))
         return
-    for entry, prediction in predicted.rows:
+    for entry, prediction in stream(given.model, typed or given.data, **options | vars(given.running)).rows:
         if shows:
-            print(prediction_line(prediction.to_json(), entry.texts) if prediction else f"skipped: {entry.problem}")
+            print(prediction_line(prediction.to_json(), entry.texts))
 
 
 def _explain(given: arguments.Explain, shows: bool) -> None:
-    from cue_jax.explanation.display import InTerminal
+    from cue_jax.explanation.results import in_terminal
     from cue_jax.report import terminal
-    from cue_jax.workflows import explain
+    from cue_jax.workflows.explain import explain, stream
+    from cue_jax.workflows.faithfulness import faithfulness
 
-    typed, settings = (given.typed.table(), {"shortlist": given.shortlist, "alpha": given.alpha, "layer": given.layer})
+    typed = given.typed.table()
+    options = {name: getattr(given, name) for name in ("shortlist", "alpha", "layer", "reading")}
     require((typed is None) != (given.data is None), "Give one of --text and --data.")
     if given.faithfulness:
         require(given.data is not None, "--faithfulness needs --data.")
-        options: dict[str, Any] = settings | vars(given.running)
-        measured = explain.faithfulness(
-            given.model, str(given.data), out=given.out, rows=given.rows, reading=given.reading, **options
+        measured = faithfulness(
+            given.model, given.data, out=given.out, rows=given.rows, **options | vars(given.running)
         )
         if shows and given.out != "-":
             terminal.show_faithfulness(measured)
         return
+    options |= {"method": given.method, "dtype": given.running.dtype}
     if given.out is not None:
-        explain.check_output(given.out, given.data)
-    rows = explain.explanations(
-        given.model, typed or str(given.data), given.running.dtype, given.reading, method=given.method, **settings
-    )
-    if given.out is not None:
-        explain.write_explanations(given.out, rows, given.model, given.method)
+        explain(given.model, typed or given.data, out=given.out, **options)
         return
     console = terminal.console()
-    for number, (entry, explanation) in enumerate(rows):
-        title = "" if typed else f"Row {number}. "
+    for number, (_, explanation) in enumerate(stream(given.model, typed or given.data, **options).rows):
         if shows:
-            console.print(InTerminal(explanation, title) if explanation else f"{title}Skipped: {entry.problem}", "")
+            console.print(in_terminal(explanation, "" if typed else f"Row {number}. "), "")
 
 
 def _sweep(given: arguments.Sweep, shows: bool) -> None:

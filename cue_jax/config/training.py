@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
-from cue_jax.config.guarantees import Guarantees
+from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.splits import Data
 from cue_jax.errors import require

@@ -67,7 +67,7 @@ def entries(table: Table, columns: Columns) -> Iterator[Entry]:
         if len(row.cells) < width and not is_blank(table.header[len(row.cells) :]):
             short.append(row.line)
         texts = columns.read(row.cells)
-        if max(map(len, texts)) > MAX_CELL:
+        if max(map(len, texts)) > MAX_CELL and not table.in_memory:
             raise InputError(f"{table.place(row.line)} has a cell over the limit of {MAX_CELL:,} characters.")
         if not all(text.strip() for text in texts):
             yield Entry(row, texts, NO_TEXT)

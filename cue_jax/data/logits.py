@@ -1,9 +1,9 @@
-"""Reads any model's saved logits, from JSON Lines or `.npz`."""
+"""Reads any model's saved logits, from JSON Lines, `.npz` or memory."""
 
 import json
 import logging
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from cue_jax import files
 from cue_jax.data import labels as labelling
 from cue_jax.data.examples import Examples, report_skipped
+from cue_jax.data.formats import memory
 from cue_jax.data.formats.json import records
 from cue_jax.data.formats.source import Source
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.reading import open_source
+from cue_jax.data.reading import Rows, open_source
 from cue_jax.data.table import Table, as_text, simplified
 from cue_jax.errors import InputError, listing, require
 
@@ -35,14 +36,16 @@ class SavedLogits(NamedTuple):
     numbers: Sequence[Any] = ()
 
 
-def read_logits(name: files.PathLike, options: ReadOptions) -> SavedLogits:
-    source = open_source(name)
-    saved = (
-        _from_npz(source, options)
-        if source.start().startswith(b"PK")
-        else _from_json(source.decoded(options.encoding), options)
-    )
-    logits, place = saved.logits, saved.table.place
+def read_logits(given: Rows, options: ReadOptions, labels: Any = None) -> SavedLogits:
+    """`labels`, one a row, take the place of any that come with the logits."""
+    saved = _from_file(open_source(given), options) if files.is_path(given) else _from_memory(given, options)
+    logits, name, place = saved.logits, saved.table.name, saved.table.place
+    if labels is not None:
+        saved = saved._replace(labels=memory.column(labels, "`labels`"))
+        require(
+            len(saved.labels) == len(logits),
+            f"{name} has {len(logits):,} rows, but `labels` has {len(saved.labels):,}.",
+        )
     require(len(logits), f"{name} has no rows.")
     require(logits.shape[1] > 1, f"{name} has one logit a row, and needs one for each class: write z as [0, z].")
     unusable = np.flatnonzero(~np.isfinite(logits).all(-1))
@@ -89,13 +92,39 @@ def _no_rows() -> Iterator[Any]:
     return iter(())
 
 
-def _from_json(source: Source, options: ReadOptions) -> SavedLogits:
-    table = Table(source.name, (), _no_rows)
+def _from_file(source: Source, options: ReadOptions) -> SavedLogits:
+    if not source.start().startswith(b"PK"):
+        found = records(source.decoded(options.encoding), json.JSONDecoder(strict=False))
+        return _from_records(Table(source.name, (), _no_rows), found, options)
+    try:
+        with source.binary() as stream, np.load(stream, allow_pickle=False) as archive:
+            arrays = {key: archive[key] for key in archive.files}
+    except (ValueError, OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"{source.name} is damaged, or holds more than plain arrays: {error}.") from error
+    return _from_arrays(source.name, arrays, options, first_row=1)
+
+
+def _from_memory(given: Any, options: ReadOptions) -> SavedLogits:
+    if isinstance(given, Mapping):
+        return _from_arrays("`logits`", given, options, first_row=0)
+    if not memory.has_columns(given):
+        return _from_arrays("`logits`", {"logits": given}, options, first_row=0)
+    table = memory.read(given, "`logits`")
+    require(
+        "logits" in map(simplified, table.header),
+        f"`logits` has no column named logits; it has {listing(table.header)}. "
+        "If each class has a column, pass an array of only those.",
+    )
+    found = ((row.line, dict(zip(table.header, row.cells, strict=True))) for row in table.rows())
+    return _from_records(table, found, options)
+
+
+def _from_records(table: Table, found: Iterable[tuple[int, dict[str, Any]]], options: ReadOptions) -> SavedLogits:
     keys = (simplified(options.label_column),) if options.label_column else _LABEL_KEYS
     logits: list[np.ndarray] = []
     lines, labels, texts, numbers = [], [], [], []
     classes: tuple[str, ...] = ()
-    for line, record in records(source, json.JSONDecoder(strict=False)):
+    for line, record in found:
         record = {simplified(key): value for key, value in record.items()}
         require("logits" in record, f"{table.place(line)} has no `logits`; its keys are {listing(record)}.")
         logits.append(_numbers(record["logits"], table.place(line)))
@@ -114,31 +143,27 @@ def _from_json(source: Source, options: ReadOptions) -> SavedLogits:
     return SavedLogits(table, np.array(logits), lines, labels, texts, classes, numbers)
 
 
-def _from_npz(source: Source, options: ReadOptions) -> SavedLogits:
-    try:
-        with source.binary() as stream, np.load(stream, allow_pickle=False) as archive:
-            arrays = {simplified(key): archive[key] for key in archive.files}
-    except (ValueError, OSError, zipfile.BadZipFile) as error:
-        raise InputError(f"{source.name} is damaged, or holds more than plain arrays: {error}.") from error
-    require("logits" in arrays, f"{source.name} has no array `logits`; it holds {listing(arrays)}.")
-    logits = _numbers(arrays["logits"], source.name)
-    require(logits.ndim == 2, f"{source.name}: `logits` has shape {logits.shape}, not (rows, classes).")
+def _from_arrays(name: str, given: Mapping[str, Any], options: ReadOptions, *, first_row: int) -> SavedLogits:
+    arrays = {simplified(str(key)): values for key, values in given.items()}
+    require("logits" in arrays, f"{name} has no array `logits`; it holds {listing(arrays)}.")
+    logits = _numbers(arrays["logits"], name)
+    require(logits.ndim == 2, f"{name}: the logits have shape {logits.shape}, not (rows, classes).")
     keys = (simplified(options.label_column),) if options.label_column else _LABEL_KEYS
-    labels = next((arrays[key] for key in keys if key in arrays), np.full(len(logits), None))
+    labels = np.asarray(next((arrays[key] for key in keys if key in arrays), np.full(len(logits), None)))
     require(
         labels.size == len(logits),
-        f"{source.name}: the labels have shape {labels.shape}, but there are {len(logits):,} rows of logits.",
+        f"{name}: the labels have shape {labels.shape}, but there are {len(logits):,} rows of logits.",
     )
     classes = tuple(map(as_text, np.ravel(arrays.get("classes", ())).tolist()))
-    table = Table(source.name, (), _no_rows, "row")
-    return SavedLogits(
-        table, logits, list(range(1, len(logits) + 1)), labels.ravel().tolist(), [()] * len(logits), classes
-    )
+    lines, cells = list(range(first_row, first_row + len(logits))), memory.column(labels.ravel(), name)
+    return SavedLogits(Table(name, (), _no_rows, "row"), logits, lines, cells, [()] * len(logits), classes)
 
 
 def _numbers(values: Any, place: str) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
             return np.asarray(values, np.float32)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"{place}: `logits` should hold only numbers.") from error
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        raise InputError(
+            f"{place}: the logits should be only numbers, as many in every row ({error!s:.100})."
+        ) from error

@@ -1,18 +1,22 @@
-"""Opens a data file of any supported format, told by its content first and its name second."""
+"""Opens rows in any supported form. A file's format is told by its content first and its name second."""
 
 import atexit
 import os
 import shutil
 import tempfile
+from typing import Any
 
 from etils import epath
 
 from cue_jax import files
-from cue_jax.data.formats import delimited, json
+from cue_jax.data.formats import delimited, json, memory
 from cue_jax.data.formats.source import Source
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import Table
 from cue_jax.errors import InputError, require
+
+# A file's path, a pandas or Polars DataFrame, a Hugging Face Dataset, a dict of columns, a list of dicts or of texts.
+Rows = Any
 
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old Excel file (.xls) or an encrypted one; save it as .xlsx or CSV",
@@ -36,8 +40,14 @@ def open_source(name: files.PathLike) -> Source:
     return Source(epath.Path(copy.name), name)
 
 
-def open_table(name: files.PathLike, options: ReadOptions, *, labelled: bool) -> Table:
-    """Unless labels are needed, a text file with no sign of columns has a row a line."""
+def open_table(data: Rows, options: ReadOptions, *, labelled: bool, name: str = "`data`") -> Table:
+    """Unless labels are needed, a text file with no sign of columns has a row a line. `name` is for rows in memory."""
+    if isinstance(data, Table):
+        return data
+    return _open_file(data, options, labelled) if files.is_path(data) else memory.read(data, name)
+
+
+def _open_file(name: files.PathLike, options: ReadOptions, labelled: bool) -> Table:
     source = open_source(name)
     start = source.start()
     for magic, kind in _UNSUPPORTED.items():

@@ -1,4 +1,4 @@
-"""Where a training run's splits come from, and how one set of rows is cut into several."""
+"""Where a training run's splits come from."""
 
 import dataclasses
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cue_jax.data.columns import Texts
+from cue_jax.data.cutting import partition
 from cue_jax.data.examples import Examples, read_examples
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import open_table
@@ -88,25 +88,6 @@ def load_splits(data: Data, options: ReadOptions, seed: int) -> dict[str, Exampl
             splits[name] = train[part]
             logger.info("%s: %s rows are set aside as the %s split.", train.source, f"{len(part):,}", name)
     return {name: _sampled(splits[name], data.max_rows, seed) for name in SPLITS if name in splits}
-
-
-def partition(texts: Sequence[Texts], shares: Sequence[float], seed: int, source: str) -> list[np.ndarray]:
-    """Seeded parts of about these shares, none empty. Rows with the same text stay in one part."""
-    numbers: dict[object, int] = {}
-    keys = (tuple(" ".join(text.casefold().split()) for text in row) or index for index, row in enumerate(texts))
-    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-    require(
-        len(numbers) >= len(shares),
-        f"{source} has {len(numbers)} distinct row(s), too few to cut into {len(shares)} parts.",
-    )
-    ranks = np.random.default_rng(seed).permutation(len(numbers))[groups]
-    ends = np.cumsum(np.bincount(ranks))
-    cuts = [0]
-    for part, share in enumerate(np.cumsum(shares)[:-1], 1):
-        wanted = int(np.searchsorted(ends, round(share * len(groups)), side="right"))
-        cuts.append(min(max(wanted, cuts[-1] + 1), len(numbers) - len(shares) + part))
-    parts = np.searchsorted(cuts[1:], ranks, side="right")
-    return [np.flatnonzero(parts == part) for part in range(len(shares))]
 
 
 def _sampled(examples: Examples, count: int | None, seed: int) -> Examples:

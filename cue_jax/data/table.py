@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """A header, and rows that can be streamed any number of times. Wholly empty rows are left out."""
+    """A header, and rows that can be streamed any number of times. A file's wholly empty rows are left out."""
 
     name: str
     header: Sequence[str]
@@ -32,6 +32,10 @@ class Table:
     unit: str = "line"
     # For the columns whose integers the file itself names.
     class_names: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    # Limits that guard memory do not apply to what is there already.
+    in_memory: bool = False
+    # A pandas index, which results keep so that they can be joined to the caller's frame.
+    index: Any = None
 
     def place(self, line: int) -> str:
         return f"{self.name}, {self.unit} {line}"

@@ -2,20 +2,23 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from cue_jax.data.chunks import in_chunks
 from cue_jax.data.inference_plan import plan_inference
-from cue_jax.data.packing import Layout, padded
+from cue_jax.data.packing import Layout
 from cue_jax.data.tokenizer import Tokenized
 from cue_jax.devices.look_ahead import overlapped
 from cue_jax.devices.mesh import Devices
 from cue_jax.devices.progress import progress
-from cue_jax.models.encoder import Encoder
+from cue_jax.models.classifier import Head
+from cue_jax.models.encoder import HEAD_INPUT, Encoder
 from cue_jax.models.inputs import Tokens
 
 
@@ -25,16 +28,20 @@ class Inference:
         # Flattening a module takes milliseconds, so it is done once and not on each call.
         self._weights, self._structure = jax.tree.flatten(devices.replicate(encoder))
 
-    def features(self, tokenized: Tokenized, dropout_seed: int | None = None) -> np.ndarray:
-        """Shape (examples, choices, width)."""
-        result = np.empty((tokenized.lengths.size, self.architecture.width), np.float32)
+    def features(
+        self, tokenized: Tokenized, names: Sequence[str] = (), dropout_seed: int | None = None
+    ) -> dict[str, np.ndarray]:
+        """What the head reads, and the other features in `names`. Each has shape (examples, choices, width)."""
+        width, wanted = self.architecture.width, tuple(sorted({HEAD_INPUT, *names}))
+        results = {name: np.empty((tokenized.lengths.size, width), np.float32) for name in wanted}
 
         def arguments(number: int, _: Layout) -> tuple[Any, ...]:
             return () if dropout_seed is None else (self.devices.replicate(np.array([dropout_seed, number])),)
 
-        for layout, output in self._map(_features, (), tokenized, arguments):
-            result[layout.sequences] = output.reshape(-1, output.shape[-1])[layout.places]
-        return result.reshape(len(tokenized), -1, result.shape[-1])
+        for layout, outputs in self._map(_features, (("names", wanted),), tokenized, arguments):
+            for result, output in zip(results.values(), outputs, strict=True):
+                result[layout.sequences] = output.reshape(-1, width)[layout.places]
+        return {name: result.reshape(len(tokenized), -1, width) for name, result in results.items()}
 
     def by_token(
         self, function: Callable[..., Array], tokenized: Tokenized, inputs: Any, shared: Any = None, **static: Any
@@ -92,12 +99,14 @@ def _compiled(
     return jax.jit(encode, out_shardings=replicated)
 
 
-def _features(encoder: Encoder, tokens: Tokens, seeds: Array | None = None) -> Array:
-    return encoder(tokens, None if seeds is None else jax.random.fold_in(jax.random.key(seeds[0]), seeds[1]))
+def _features(encoder: Encoder, tokens: Tokens, seeds: Array | None = None, *, names: Sequence[str]) -> Array:
+    key = None if seeds is None else jax.random.fold_in(jax.random.key(seeds[0]), seeds[1])
+    features = encoder.features(encoder.embed(tokens, key), tokens, key, names=names)
+    return jnp.stack([features[name] for name in names])
 
 
-def in_chunks(function: Callable[[np.ndarray], Any], features: np.ndarray) -> Any:
-    """Apply a jitted function of rows of features in pieces of one of two sizes, and join its outputs."""
-    size = 16 if len(features) <= 64 else 512
-    parts = [function(padded(features[start : start + size], size)) for start in range(0, len(features), size)]
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(features)], *parts)
+def head_logits(head: Head, features: np.ndarray) -> np.ndarray:
+    return in_chunks(functools.partial(_head, head), features)
+
+
+_head = jax.jit(Head.__call__)

@@ -2,20 +2,24 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import scipy.special
 
 from cue_jax.data.columns import Texts
+from cue_jax.data.examples import Entry
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.table import Table
 from cue_jax.errors import require, suggestion
 from cue_jax.explanation import gradient, ufi
 from cue_jax.explanation.results import SURE, Explanation, Explanations, Word
 from cue_jax.explanation.words import Span, segment, without
+from cue_jax.prediction.predictions import as_predictions, skipped_prediction
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.prediction.readout import RAW
-from cue_jax.statistics.summary import probabilities_of
+from cue_jax.prediction.streaming import by_row
 
 MethodName = Literal["verified", "occlusion", "gradient", "ufi"]
 
@@ -24,6 +28,7 @@ _MOST_BLAMED = 3
 # A deletion matters if it lowers the entropy, in base K, by this much and by a third as much as the best.
 _LEAST_FALL = 0.05
 _DELETIONS_AT_ONCE = 2048
+_ROWS_A_CHUNK = 256
 
 
 class _Scores(NamedTuple):
@@ -41,7 +46,7 @@ def probabilities_for(predictor: Predictor, examples: Iterable[Texts]) -> list[n
     """A piece at a time, as exhaustive deletion makes a text for every word."""
     examples, results = iter(examples), []
     while piece := list(itertools.islice(examples, _DELETIONS_AT_ONCE)):
-        results += list(predictor.probabilities(predictor.encode(piece)[1]))
+        results += list(predictor.decide(piece)[2]["probabilities"])
     return results
 
 
@@ -63,44 +68,50 @@ class Explainer:
     def __call__(self, examples: Sequence[Texts]) -> Explanations:
         if not examples:
             return Explanations()
-        predictor, calibration = self.predictor, self.predictor.calibration
-        tokenized, features = predictor.encode(examples)
-        logits = predictor.readout.all_logits(features, calibration.method)
-        probabilities, classes = (probabilities_of(logits[calibration.method]), predictor.classes_for(examples[0]))
-        entropy, words, dimensions = entropies(probabilities), segment(examples, predictor.tokenizer), None
+        predictor, classes = self.predictor, self.predictor.classes_for(examples[0])
+        tokenized, evidence, decisions = predictor.decide(examples)
+        entropy, dimensions = entropies(decisions["probabilities"]), None
+        words = segment(examples, predictor.network.tokenizer)
 
         if self.method == "ufi":
-            by_token, dimensions = ufi.token_scores(predictor, tokenized, features, alpha=self.alpha, layer=self.layer)
+            by_token, dimensions = ufi.token_scores(predictor, tokenized, evidence, alpha=self.alpha, layer=self.layer)
             estimates = words.by_word(by_token, mean=True)
         elif self.method == "occlusion":
             estimates = [np.zeros(len(own)) for own in words.spans]
         else:
-            estimates = words.by_word(gradient.token_gradients(predictor, tokenized, features), mean=False)
+            estimates = words.by_word(gradient.token_gradients(predictor, tokenized, evidence), mean=False)
         if self.measures:
             scores = self._delete(examples, words.spans, estimates, entropy)
         else:
             scores = [_Scores(own, {}) for own in estimates]
 
-        abstain, explanations = calibration.abstains(probabilities), Explanations()
-        for row, texts in enumerate(examples):
-            sure, top = probabilities[row].max() >= SURE, int(probabilities[row].argmax())
+        explanations = Explanations()
+        for row, prediction in enumerate(as_predictions(decisions, evidence, classes, tokenized.truncated)):
+            sure = prediction.confidence >= SURE
             blamed = [] if sure else self._blamed(scores[row].values)
             explanations.append(
                 Explanation(
-                    texts=texts,
+                    **vars(prediction),
+                    texts=examples[row],
                     method=self.method,
-                    label=classes[top],
-                    probabilities=dict(zip(classes, probabilities[row].tolist(), strict=True)),
-                    logits=tuple(logits[RAW][row].tolist()),
-                    abstain=bool(abstain[row]),
                     entropy=float(entropy[row]),
                     verdict="sure" if sure else "words" if blamed else "no_word",
-                    words=_words(texts, words.spans[row], scores[row], blamed, classes),
-                    truncated=bool(tokenized.truncated[row]),
-                    dimensions=None if dimensions is None else self._top(dimensions[row], top),
+                    words=_words(examples[row], words.spans[row], scores[row], blamed, classes),
+                    dimensions=None if dimensions is None else self._top(dimensions[row], decisions["label"][row]),
                 )
             )
         return explanations
+
+    def by_row(self, table: Table, reading: ReadOptions) -> Iterator[tuple[Entry, Explanation]]:
+        """Every row of a table, in bounded memory."""
+
+        def skip(entry: Entry) -> Explanation:
+            blank = vars(skipped_prediction(str(entry.problem)))
+            return Explanation(
+                **blank, texts=entry.texts, method=self.method, entropy=math.nan, verdict="skipped", words=()
+            )
+
+        return by_row(self.predictor, table, reading, _ROWS_A_CHUNK, self, skip)
 
     @property
     def measures(self) -> bool:

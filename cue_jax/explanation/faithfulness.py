@@ -15,7 +15,7 @@ from cue_jax.explanation.results import SURE, Explanation
 from cue_jax.explanation.words import Span, find_words, without
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.statistics import bootstrap
-from cue_jax.statistics.abstention import rate_interval
+from cue_jax.statistics.rates import rate_interval
 
 RANDOM = "random"
 _TYPICAL_WORDS = 20
@@ -100,7 +100,7 @@ def plant(
     """Texts that the model was sure of until a word of another class was put in, and where that word is."""
     labels = probabilities.argmax(-1)
     # In multiple choice a class is only a position, and has no words of its own.
-    typical = {} if predictor.checkpoint.multiple_choice else typical_words(examples, labels)
+    typical = {} if predictor.network.checkpoint.multiple_choice else typical_words(examples, labels)
     foreign = {label: [word for other, own in typical.items() if other != label for word in own] for label in typical}
     sure = [row for row in np.flatnonzero(probabilities.max(-1) >= SURE).tolist() if foreign.get(labels[row])]
     attempts = generator.permutation(sure * 3)[: _PLANTINGS_A_ROW * rows].tolist()

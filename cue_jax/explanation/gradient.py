@@ -7,38 +7,37 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from cue_jax.calibration.decide import Policy
+from cue_jax.calibration.evidence import Evidence, over_rows
 from cue_jax.data.tokenizer import Tokenized
-from cue_jax.devices.inference import in_chunks
 from cue_jax.functional.masking import norm
-from cue_jax.models.classifier import Features
-from cue_jax.models.encoder import Encoder
+from cue_jax.models.encoder import HEAD_INPUT, Encoder
 from cue_jax.models.inputs import Tokens
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.prediction.readout import Readout
 
 
-def token_gradients(predictor: Predictor, tokenized: Tokenized, features: np.ndarray) -> np.ndarray:
+def token_gradients(predictor: Predictor, tokenized: Tokenized, evidence: Evidence) -> np.ndarray:
     """The norm of the calibrated entropy's gradient by each token's word embedding."""
-    slopes = in_chunks(
-        functools.partial(_entropy_slopes, predictor.readout, method=predictor.calibration.method), features
-    )
-    return predictor.inference.by_token(_pulled_back, tokenized, slopes)
+    slopes = over_rows(functools.partial(_entropy_slopes, predictor.calibration.policy), evidence)
+    return predictor.network.inference.by_token(_pulled_back, tokenized, slopes)
 
 
-@functools.partial(jax.jit, static_argnames="method")
-def _entropy_slopes(readout: Readout, features: Features, method: str) -> Features:
+@jax.jit
+def _entropy_slopes(policy: Policy, evidence: Evidence) -> dict[str, Array]:
     # A question's choices may be packed into different batches, so the chain rule is cut at the features.
-    def total_entropy(features: Features) -> Array:
-        log_probabilities = jax.nn.log_softmax(readout.logits(features, method))
+    def total_entropy(features: dict[str, Array]) -> Array:
+        assert evidence.head is not None
+        own = Evidence(evidence.head(features[HEAD_INPUT]), features, evidence.head)
+        log_probabilities = jax.nn.log_softmax(policy.logits(own))
         return -(jnp.exp(log_probabilities) * log_probabilities).sum() / jnp.log(log_probabilities.shape[-1])
 
-    return jax.grad(total_entropy)(features)
+    return jax.grad(total_entropy)(evidence.features)
 
 
 def _pulled_back(
-    encoder: Encoder, tokens: Tokens, slopes: Float[Array, "rows slots width"], _: None
+    encoder: Encoder, tokens: Tokens, slopes: dict[str, Float[Array, "rows slots width"]], _: None
 ) -> Float[Array, "rows length"]:
-    def features(words: Array) -> Array:
-        return encoder.run(encoder.embed(tokens, words=words), tokens)
+    def features(words: Array) -> dict[str, Array]:
+        return encoder.features(encoder.embed(tokens, words=words), tokens, names=list(slopes))
 
     return norm(jax.vjp(features, encoder.words(tokens.ids))[1](slopes)[0])

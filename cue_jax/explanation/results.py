@@ -1,11 +1,16 @@
-"""What an explanation says."""
+"""What an explanation says, as values and as sentences."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
+
+from cue_jax.explanation.terminal import MarkedTexts
+from cue_jax.prediction.predictions import Prediction, Predictions
+from cue_jax.rendering import percent, render
 
 # From this confidence up, the model counts as sure and no word is blamed.
 SURE = 0.9
+_MOST_LISTED = 12
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,20 +32,23 @@ class Word:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Explanation:
-    """Why the model is unsure of one row. `entropy` is in base K: 0 is certain and 1 is a blind guess."""
+class Explanation(Prediction):
+    """A `Prediction`, with the words behind its doubt.
+
+    Attributes:
+        texts: The row's text, pair, or context and choices.
+        method: How the words were scored.
+        entropy: In base K, so that 0 is certain and 1 is a blind guess.
+        verdict: Whether some "words" are to blame, "no_word" is, the model is "sure", or the row was "skipped".
+        words: Every word that the model read.
+        dimensions: UFI only: the most influential latent dimensions, as (index, score).
+    """
 
     texts: tuple[str, ...]
     method: str
-    label: str
-    probabilities: Mapping[str, float]
-    logits: tuple[float, ...]
-    abstain: bool
     entropy: float
-    verdict: Literal["words", "no_word", "sure"]
+    verdict: Literal["words", "no_word", "sure", "skipped"]
     words: tuple[Word, ...]
-    truncated: bool
-    # UFI only: the most influential latent dimensions, as (index, score).
     dimensions: tuple[tuple[int, float], ...] | None = None
 
     @property
@@ -54,24 +62,83 @@ class Explanation:
         return tuple(sorted((word for word in self.words if word.blamed), key=lambda word: -word.score))
 
     def to_json(self) -> dict[str, Any]:
-        content = {**vars(self), "torn_between": self.torn_between, "words": [dict(vars(word)) for word in self.words]}
-        return {key: value for key, value in content.items() if value is not None}
+        """The row's record, as a JSON Lines file holds it."""
+        if self.skipped:
+            return super().to_json() | {"entropy": None, "words": []}
+        return super().to_json() | {
+            "words": [dict(vars(word)) for word in self.words],
+            "torn_between": self.torn_between,
+        }
+
+    def _columns(self) -> dict[str, Any]:
+        return super()._columns() | {"entropy": self.entropy, "blamed": tuple(word.text for word in self.blamed)}
 
     def _repr_html_(self) -> str:
-        from cue_jax.explanation.display import as_html
+        return Explanations([self])._repr_html_()
 
-        return as_html([self])
-
-    def __rich__(self) -> Any:
-        from cue_jax.explanation.display import InTerminal
-
-        return InTerminal(self)
+    def __rich__(self) -> MarkedTexts:
+        return in_terminal(self)
 
 
-class Explanations(list[Explanation]):
+class Explanations(Predictions[Explanation]):
     """A list that a notebook shows with the words marked."""
 
     def _repr_html_(self) -> str:
-        from cue_jax.explanation.display import as_html
+        return "".join(render("notebook.html", explanations=self, **HELPERS))
 
-        return as_html(self)
+
+def pieces(explanation: Explanation, field: int) -> Iterator[tuple[str, bool]]:
+    """One of the texts, cut into the blamed words and what lies between them."""
+    text, position = explanation.texts[field], 0
+    for word in explanation.words:
+        if word.field == field and word.blamed:
+            yield text[position : word.start], False
+            yield word.text, True
+            position = word.end
+    yield text[position:], False
+
+
+def outcome(word: Word) -> str:
+    """What the model says without a checked word."""
+    label, probability = max((word.without or {}).items(), key=lambda item: item[1])
+    return f"{label} {percent(probability, 0)}"
+
+
+def headline(explanation: Explanation) -> str:
+    if explanation.skipped:
+        return f"Skipped: {explanation.skipped}"
+    first, second = (f"{label} {percent(explanation.probabilities[label], 0)}" for label in explanation.torn_between)
+    return f"Sure: {first}, against {second}" if explanation.verdict == "sure" else f"Torn between {first} and {second}"
+
+
+def findings(explanation: Explanation) -> list[str]:
+    """The sentences under the text: first the verdict, then what else was checked."""
+    if explanation.skipped:
+        return []
+    blamed = explanation.blamed
+    others = sorted(
+        (word for word in explanation.words if word.measured and not word.blamed), key=lambda word: -word.score
+    )
+    if explanation.verdict == "sure":
+        lines, others = ["No word is blamed."], []
+    elif explanation.verdict == "no_word":
+        lines = ["No one word is to blame" + (": deleting any of those checked leaves the doubt." if others else ".")]
+    elif blamed[0].measured:
+        lines = [f"Measured without {'; '.join(f'“{word.text}”: {outcome(word)}' for word in blamed)}."]
+    else:
+        lines = [f"Estimated by {explanation.method}, not checked: {', '.join(f'“{word.text}”' for word in blamed)}."]
+    if others:
+        listed = ", ".join(f"“{word.text}” {outcome(word)}" for word in others[:_MOST_LISTED])
+        lines.append(f"Also tried without: {listed}{', …' if len(others) > _MOST_LISTED else '.'}")
+    if explanation.dimensions:
+        lines.append(f"Top latent dimensions: {', '.join(str(index) for index, _ in explanation.dimensions)}.")
+    return lines + (["The text was truncated: the model read only its start."] if explanation.truncated else [])
+
+
+def in_terminal(explanation: Explanation, title: str = "") -> MarkedTexts:
+    texts = [list(pieces(explanation, field)) for field in range(len(explanation.texts))]
+    return MarkedTexts(title + headline(explanation), texts, findings(explanation))
+
+
+# For the templates.
+HELPERS = {"pieces": pieces, "headline": headline, "findings": findings, "outcome": outcome}

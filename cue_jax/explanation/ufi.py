@@ -7,19 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from cue_jax.calibration.calibrator import Weights
+from cue_jax.calibration.evidence import Evidence, over_rows
 from cue_jax.data.tokenizer import Tokenized
-from cue_jax.devices.inference import in_chunks
 from cue_jax.errors import require
 from cue_jax.functional.ufi import ufi_dimension_scores, ufi_token_scores
-from cue_jax.models.classifier import Features
-from cue_jax.models.encoder import Encoder
+from cue_jax.methods.plugin import Plugin
+from cue_jax.models.encoder import HEAD_INPUT, Encoder
 from cue_jax.models.inputs import Tokens
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.prediction.readout import Readout
 
 
 def require_plugin(predictor: Predictor, layer: int | None) -> None:
-    name, layers = predictor.checkpoint.name, predictor.inference.architecture.layers
+    name, layers = predictor.name, predictor.network.checkpoint.architecture.layers
     require(
         predictor.calibration.plugin is not None,
         f"UFI reads a CUE plug-in, and {name} has none. `cue-jax calibrate` fits one; --method verified needs none.",
@@ -28,24 +28,25 @@ def require_plugin(predictor: Predictor, layer: int | None) -> None:
 
 
 def token_scores(
-    predictor: Predictor, tokenized: Tokenized, features: np.ndarray, *, alpha: int, layer: int | None
+    predictor: Predictor, tokenized: Tokenized, evidence: Evidence, *, alpha: int, layer: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each token's score, and each latent dimension's, of shape (examples, choices, latent)."""
-    latent, dimensions = in_chunks(functools.partial(_dimensions, predictor.readout), features)
-    decoder = (predictor.calibration.plugin_weights or {})["decoder"]
-    scores = predictor.inference.by_token(
-        _tokens, tokenized, (latent, dimensions), (decoder, np.int32(alpha)), layer=layer
+    assert predictor.calibration.plugin is not None
+    plugin, weights = predictor.calibration.plugin
+    latent, dimensions = over_rows(functools.partial(scored_dimensions, plugin, weights), evidence)
+    scores = predictor.network.inference.by_token(
+        _tokens, tokenized, (latent, dimensions), (weights["decoder"], np.int32(alpha)), layer=layer
     )
     return scores, dimensions
 
 
-@jax.jit
-def _dimensions(readout: Readout, features: Features) -> tuple[Array, Array]:
-    plugin, weights = readout.plugin, readout.weights
-    assert plugin is not None
-    assert weights is not None
-    latent = plugin.encode(weights, features, readout.head)
-    return latent, ufi_dimension_scores(plugin.site(features, readout.head), latent, weights["decoder"])
+@functools.partial(jax.jit, static_argnums=0)
+def scored_dimensions(plugin: Plugin, weights: Weights, evidence: Evidence) -> tuple[Array, Array]:
+    """The latent vector, and each of its dimensions' scores."""
+    features, head = evidence.features[HEAD_INPUT], evidence.head
+    assert head is not None
+    latent = plugin.encode(weights, features, head)
+    return latent, ufi_dimension_scores(plugin.site(features, head), latent, weights["decoder"])
 
 
 def _tokens(

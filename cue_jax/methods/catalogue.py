@@ -1,5 +1,7 @@
 """The methods by name, for the command line and for saved runs."""
 
+from collections.abc import Mapping
+
 from cue_jax.methods.bayesian import BayesianPlugin
 from cue_jax.methods.cme import CME
 from cue_jax.methods.confidence_hinge import ConfidenceHinge
@@ -21,11 +23,11 @@ OBJECTIVES: dict[str, type[Objective]] = {
 PLUGINS: dict[str, type[Plugin]] = {plugin.name: plugin for plugin in (CUE, ReleasedCUE, BayesianPlugin)}
 
 
-def find_plugin(name: str) -> type[Plugin] | None:
-    """A shipped plug-in, or a user's own that their program has defined. Nothing is imported by name."""
-    if name in PLUGINS:
-        return PLUGINS[name]
-    pending = Plugin.__subclasses__()
+def find_method(name: str, shipped: Mapping[str, type], base: type) -> type | None:
+    """A shipped class, or a user's own subclass that their program has defined. Nothing is imported by name."""
+    if name in shipped:
+        return shipped[name]
+    pending: list[type] = base.__subclasses__()
     while pending:
         candidate = pending.pop()
         if vars(candidate).get("name") == name:

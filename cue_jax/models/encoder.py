@@ -1,6 +1,7 @@
 """The post-norm transformer encoder that all four families share."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,8 @@ INITIALIZER = nnx.initializers.normal(0.02)
 PRECISION = jax.lax.Precision.HIGHEST
 # Each dropout mask has a number of its own.
 EMBEDDING_SITE, POOL_SITE, SCORE_SITE, FIRST_LAYER_SITE = range(4)
+# The vectors that a forward pass can give for each text.
+HEAD_INPUT, LAYER_MEANS = "head_input", ("lower", "middle", "upper")
 
 
 def _norm(width: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.LayerNorm:
@@ -128,6 +131,27 @@ class Encoder(nnx.Module):
         for index in range(self.architecture.layers)[start:stop]:
             states, _ = self.layer(index, states, tokens, key, all_tokens=all_tokens)
         return states
+
+    def features(
+        self, states: States, tokens: Tokens, key: Key = None, *, names: Sequence[str] = ()
+    ) -> dict[str, Float[Array, "rows slots width"]]:
+        """From the embedded tokens: what the head reads and, of `LAYER_MEANS`, those in `names`.
+
+        Each of those averages a third of the layers' inputs, over a text's tokens. The last layer's
+        output is not among them, as it is computed only for first tokens.
+        """
+        count, inputs = self.architecture.layers, []
+        for index in range(count):
+            inputs.append(states)
+            states, _ = self.layer(index, states, tokens, key)
+        features, members = {HEAD_INPUT: states}, tokens.membership()
+        shares = members / jnp.maximum(members.sum(-1, keepdims=True), 1)
+        for third, name in enumerate(LAYER_MEANS):
+            if name in names:
+                start = third * count // 3
+                own = inputs[start : max((third + 1) * count // 3, start + 1)]
+                features[name] = jnp.matmul(shares, sum(own[1:], own[0]), precision=PRECISION) / len(own)
+        return features
 
     def __call__(self, tokens: Tokens, key: Key = None) -> Float[Array, "rows slots width"]:
         """Each text's features: its first token's last state."""

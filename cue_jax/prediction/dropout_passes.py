@@ -7,26 +7,31 @@ import jax
 import numpy as np
 from flax import nnx
 
+from cue_jax.calibration.evidence import Evidence
+from cue_jax.data.chunks import in_chunks
 from cue_jax.data.tokenizer import Tokenized
-from cue_jax.devices.inference import Inference, in_chunks
+from cue_jax.devices.inference import Inference
 from cue_jax.devices.progress import progress
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.models.classifier import Classifier, Features, Head
-from cue_jax.prediction.predictor import Predictor
+from cue_jax.models.encoder import HEAD_INPUT
+from cue_jax.prediction.network import Network
 from cue_jax.statistics.summary import probabilities_of
 
 
 def dropout_passes(
-    predictor: Predictor, tokenized: Tokenized, features: np.ndarray, settings: MCDropout, seed: int
+    network: Network, tokenized: Tokenized, evidence: Evidence, settings: MCDropout, seed: int
 ) -> np.ndarray:
     """Probabilities of shape (examples, passes, classes)."""
-    classifier = _with_rate(predictor.classifier, settings.rate)
-    inference = None if settings.head_only else Inference(classifier.encoder, predictor.inference.devices)
+    classifier = _with_rate(network.classifier, settings.rate)
+    inference = None if settings.head_only else Inference(classifier.encoder, network.inference.devices)
     passes = []
     with progress("MC dropout", settings.passes) as update:
         for own_seed in np.random.default_rng(seed).integers(2**31, size=settings.passes).tolist():
-            own = features if inference is None else inference.features(tokenized, own_seed)
-            passes.append(probabilities_of(in_chunks(functools.partial(_head, classifier.head, own_seed), own)))
+            own = evidence.features if inference is None else inference.features(tokenized, (), own_seed)
+            passes.append(
+                probabilities_of(in_chunks(functools.partial(_head, classifier.head, own_seed), own[HEAD_INPUT]))
+            )
             update(len(passes))
     return np.stack(passes, 1)
 

@@ -1,57 +1,105 @@
-"""From logits to what a user is told about a row."""
+"""From decisions to what a user is told about each row."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from cue_jax.calibration.decide import decide_rows
+from cue_jax.calibration.evidence import Evidence
+from cue_jax.calibration.rule import Decisions
 from cue_jax.data.columns import Texts
-from cue_jax.errors import require
 from cue_jax.functional.mc_dropout import mc_dropout_scores
 from cue_jax.methods.mc_dropout import MCDropout
-from cue_jax.prediction.calibration import Calibration
 from cue_jax.prediction.dropout_passes import dropout_passes
-from cue_jax.prediction.predictor import Location, Predictor
-from cue_jax.prediction.readout import RAW, TEMPERATURE
-from cue_jax.statistics.summary import probabilities_of
+from cue_jax.prediction.predictor import Predictor
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """`logits` are the classifier's own; `probabilities` are calibrated if the model is."""
+    """What a model says of one row.
 
-    label: str
+    Attributes:
+        label: The likeliest class, or None for a skipped row.
+        probabilities: By class. They are calibrated if the model is.
+        logits: The classifier's own, before calibration.
+        abstain: Whether the row should go to a person.
+        truncated: Whether the text was cut to the model's length.
+        label_set: If the model was calibrated with a coverage: the labels that cannot be ruled out, likeliest first.
+        mc_dropout: If asked for: the passes' mean "probabilities", and their "doubt", "variance" and "bald".
+        skipped: Why the model did not read the row, such as "no text". Such a row abstains.
+    """
+
+    label: str | None
     probabilities: Mapping[str, float]
     logits: tuple[float, ...]
     abstain: bool
     truncated: bool = False
-    # If the run was calibrated with a coverage: the labels that cannot be ruled out, likeliest first.
     label_set: tuple[str, ...] | None = None
-    # If asked for: the passes' mean "probabilities", and their "doubt", "variance" and "bald".
     mc_dropout: Mapping[str, Any] | None = None
+    skipped: str | None = None
 
     @property
     def confidence(self) -> float:
-        return self.probabilities[self.label]
+        """The label's probability, or NaN for a skipped row."""
+        return math.nan if self.label is None else self.probabilities[self.label]
 
     def to_json(self) -> dict[str, Any]:
+        """The row's record, as a JSON Lines file holds it."""
+        if self.skipped:
+            return {"label": None, "probabilities": None, "logits": None, "abstain": True, "skipped": self.skipped}
         return {key: value for key, value in vars(self).items() if value is not None}
+
+    def _columns(self) -> dict[str, Any]:
+        """The row's cells in a CSV file or a data frame."""
+        columns: dict[str, Any] = {
+            "predicted_label": self.label,
+            "confidence": self.confidence,
+            "abstain": self.abstain,
+        }
+        columns |= {f"probability_{label}": value for label, value in self.probabilities.items()}
+        if self.label_set is not None:
+            columns["label_set"] = self.label_set
+        scores = self.mc_dropout or {}
+        columns |= {f"mc_dropout_{name}": value for name, value in scores.items() if name != "probabilities"}
+        return columns | {"note": f"skipped: {self.skipped}" if self.skipped else "truncated" * self.truncated}
+
+
+Result = TypeVar("Result", bound=Prediction)
+
+
+class Predictions(list[Result], Generic[Result]):
+    """A list with one result for each row, in order."""
+
+    def __init__(self, results: Iterable[Result] = (), index: Any = None) -> None:
+        super().__init__(results)
+        self._index = index
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A pandas DataFrame with the columns of a CSV output, and the input's index if it had one."""
+        import pandas
+
+        first = next((own for own in self if not own.skipped), skipped_prediction(""))
+        return pandas.DataFrame([own._columns() for own in self], self._index, list(first._columns()))
+
+
+def skipped_prediction(reason: str) -> Prediction:
+    return Prediction(label=None, probabilities={}, logits=(), abstain=True, skipped=reason)
 
 
 def predict_texts(
     predictor: Predictor, texts: Sequence[Texts], mc_dropout: MCDropout | None = None, seed: int = 0
 ) -> list[Prediction]:
-    if not texts:
-        return []
-    tokenized, features = predictor.encode(texts)
-    calibration, classes = predictor.calibration, predictor.classes_for(texts[0])
-    predictions = predict_logits(
-        predictor.readout.all_logits(features, calibration.method), calibration, classes, tokenized.truncated
-    )
+    (tokenized, evidence, decisions), classes = predictor.decide(texts), predictor.classes_for(texts[0])
+    predictions = as_predictions(decisions, evidence, classes, tokenized.truncated)
     if mc_dropout is None:
         return predictions
-    passes = dropout_passes(predictor, tokenized, features, mc_dropout, seed)
+    passes = dropout_passes(predictor.network, tokenized, evidence, mc_dropout, seed)
     scores = {name: np.asarray(values).tolist() for name, values in mc_dropout_scores(passes)._asdict().items()}
     means = [{"probabilities": dict(zip(classes, own, strict=True))} for own in passes.mean(1).tolist()]
     return [
@@ -60,36 +108,26 @@ def predict_texts(
     ]
 
 
-def predict_logits(
-    logits: Mapping[str, np.ndarray], calibration: Calibration, classes: Sequence[str], truncated: np.ndarray
+def predict_logits(predictor: Predictor, logits: np.ndarray) -> list[Prediction]:
+    predictor.require_serves_logits(logits.shape[1])
+    calibration, evidence = predictor.calibration, Evidence(logits, {})
+    decisions = decide_rows(calibration.policy, evidence)
+    return as_predictions(decisions, evidence, calibration.classes, np.zeros(len(logits), bool))
+
+
+def as_predictions(
+    decisions: Decisions, evidence: Evidence, classes: Sequence[str], truncated: np.ndarray
 ) -> list[Prediction]:
-    probabilities = probabilities_of(logits[calibration.method])
-    members = None if calibration.label_sets is None else calibration.label_sets.members(probabilities)
-    abstain, ranks, raw = (
-        calibration.abstains(probabilities),
-        np.argsort(-probabilities, kind="stable"),
-        logits[RAW].tolist(),
-    )
+    probabilities, members, raw = decisions["probabilities"], decisions.get("label_set"), evidence.logits.tolist()
+    ranks = np.argsort(-probabilities, kind="stable")
     return [
         Prediction(
-            label=classes[ranks[row, 0]],
+            label=classes[decisions["label"][row]],
             probabilities=dict(zip(classes, own, strict=True)),
             logits=tuple(raw[row]),
-            abstain=bool(abstain[row]),
+            abstain=bool(decisions["abstain"][row]),
             truncated=bool(truncated[row]),
             label_set=None if members is None else tuple(classes[index] for index in ranks[row] if members[row, index]),
         )
         for row, own in enumerate(probabilities.tolist())
     ]
-
-
-def calibration_for_logits(location: Location, count: int) -> Calibration:
-    calibration, name = location.calibration, location.name
-    require(calibration, f"{name} has no calibration to apply to --logits.")
-    assert calibration is not None
-    require(calibration.method == TEMPERATURE, f"{name} calibrates with a plug-in, which needs texts. Pass --data.")
-    require(
-        len(calibration.classes) == count,
-        f"{name} has {len(calibration.classes)} classes, but each row has {count} logits.",
-    )
-    return calibration

@@ -1,112 +1,84 @@
-"""A classifier with its tokenizer and calibration, ready to run."""
+"""A calibration, and the network that it belongs to unless it came from saved logits."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Sequence
 
-import jax
-import numpy as np
 from etils import epath
 
 from cue_jax import files
+from cue_jax.calibration.decide import decide_rows
+from cue_jax.calibration.evidence import Evidence
+from cue_jax.calibration.rule import Decisions
+from cue_jax.calibration.state import RAW, Calibration
 from cue_jax.data.columns import Texts
-from cue_jax.data.tokenizer import Tokenized, Tokenizer
-from cue_jax.devices.inference import Inference
-from cue_jax.devices.mesh import Devices, to_host
+from cue_jax.data.examples import Examples
+from cue_jax.data.tokenizer import Tokenized
 from cue_jax.errors import require
-from cue_jax.models import hub, weights
-from cue_jax.models.checkpoint import Checkpoint
-from cue_jax.models.classifier import Classifier
-from cue_jax.prediction.calibration import Calibration
-from cue_jax.prediction.readout import Readout
-from cue_jax.runs import run_folder
-from cue_jax.statistics.summary import probabilities_of
+from cue_jax.prediction.network import Network
+from cue_jax.runs.location import Location
 
-
-@dataclasses.dataclass(frozen=True)
-class Location:
-    """Where a model's parts are. Opening it reads only small files, so bad input is refused early."""
-
-    name: str
-    # None for a run that was calibrated from logits.
-    checkpoint: Checkpoint | None
-    calibration: Calibration | None
-    run: epath.Path | None
-
-    @classmethod
-    def open(cls, model: files.PathLike) -> "Location":
-        name, folder = os.fspath(model), hub.locate(model)
-        if not run_folder.is_run(folder):
-            # `export` writes the calibration beside the weights.
-            exported = (folder / run_folder.CALIBRATION).exists()
-            return cls(name, Checkpoint.open(folder, name), Calibration.load(folder) if exported else None, None)
-        command = run_folder.read_versioned(folder / run_folder.MANIFEST).get("command")
-        require(command in ("train", "calibrate"), f"{name} holds the output of `{command}`, not a model.")
-        finished = (folder / run_folder.CALIBRATION).exists()
-        require(finished, f"{name} is an unfinished run. Its `{command}` command, run again, finishes it.")
-        own = folder / run_folder.MODEL
-        return cls(name, Checkpoint.open(own, name) if own.exists() else None, Calibration.load(folder), folder)
-
-    def require_checkpoint(self) -> Checkpoint:
-        require(
-            self.checkpoint, f"{self.name} was calibrated from logits and holds no model; pass it rows with --logits."
-        )
-        assert self.checkpoint is not None
-        return self.checkpoint
+SAVED_LOGITS = "Saved logits"
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    checkpoint: Checkpoint
-    classifier: Classifier
-    tokenizer: Tokenizer
-    inference: Inference
+    # What the user called it, for messages.
+    name: str
     calibration: Calibration
+    optional_network: Network | None = None
+    run: epath.Path | None = None
 
     @classmethod
-    def load(cls, location: Location, *, dtype: str = "float32", devices: Devices | None = None) -> "Predictor":
-        require(dtype in ("float32", "bfloat16"), f"dtype must be float32 or bfloat16, not {dtype!r}.")
-        checkpoint = location.require_checkpoint()
-        classifier = weights.load_classifier(checkpoint, dtype=dtype)
-        calibration = location.calibration or Calibration(classes=checkpoint.labels)
-        tokenizer = Tokenizer.load(checkpoint, calibration.max_length)
-        return cls(checkpoint, classifier, tokenizer, Inference(classifier.encoder, devices or Devices()), calibration)
+    def open(cls, model: files.PathLike, dtype: str = "float32") -> "Predictor":
+        location = Location.open(model)
+        checkpoint = location.checkpoint
+        calibration = location.calibration or Calibration(classes=checkpoint.labels if checkpoint else ())
+        network = Network(checkpoint, dtype, calibration.max_length) if checkpoint else None
+        return cls(os.fspath(model), calibration, network, location.run)
 
-    @functools.cached_property
-    def readout(self) -> Readout:
-        fitted = self.calibration
-        return jax.device_put(
-            Readout(to_host(self.classifier.head), fitted.temperature, fitted.plugin_weights, fitted.plugin)
+    @property
+    def network(self) -> Network:
+        require(
+            self.optional_network,
+            f"{self.name} was calibrated from logits and holds no model; pass it rows with --logits.",
         )
+        assert self.optional_network is not None
+        return self.optional_network
 
-    def calibrated(self, **changes: object) -> "Predictor":
-        return dataclasses.replace(self, calibration=dataclasses.replace(self.calibration, **changes))  # type: ignore[arg-type]
+    def with_calibration(self, calibration: Calibration) -> "Predictor":
+        return dataclasses.replace(self, calibration=calibration)
+
+    def uncalibrated(self, examples: Examples) -> "Predictor":
+        """The loaded network alone, ready to be calibrated on rows like these."""
+        network = self.network.load()
+        blank = Calibration(
+            classes=examples.classes, max_length=network.tokenizer.max_length, texts_per_row=len(examples.texts[0])
+        )
+        return Predictor(self.name, blank, network)
 
     def classes_for(self, texts: Texts) -> tuple[str, ...]:
-        """The classes of rows like this one, which has to suit the model's head."""
-        name, choices = self.checkpoint.name, len(texts) - 1
-        if self.checkpoint.multiple_choice:
-            require(
-                choices > 1, f"{name} is a multiple-choice model: each row needs a context and two or more choices."
-            )
-            return tuple(map(str, range(choices)))
-        require(choices < 2, f"{name} classifies a text or a pair, but the rows are multiple choice.")
+        """The classes of rows like this one. In multiple choice they are the choices' numbers."""
+        self.network.require_shape(texts)
+        if self.network.checkpoint.multiple_choice:
+            return tuple(map(str, range(len(texts) - 1)))
         return self.calibration.classes
 
-    def encode(self, texts: Sequence[Texts]) -> tuple[Tokenized, np.ndarray]:
-        self.classes_for(texts[0])
-        tokenized = self.tokenizer(texts)
-        return tokenized, self.inference.features(tokenized)
+    def decide(self, texts: Sequence[Texts]) -> tuple[Tokenized, Evidence, Decisions]:
+        policy = self.calibration.policy
+        tokenized, evidence = self.network.encode(texts, policy.features)
+        return tokenized, evidence, decide_rows(policy, evidence)
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
-        method = self.calibration.method
-        return probabilities_of(self.readout.all_logits(features, method)[method])
-
-    def save_model(self, folder: epath.Path) -> None:
-        weights.save_classifier(
-            folder,
-            self.classifier,
-            self.checkpoint.for_labels(() if self.checkpoint.multiple_choice else self.calibration.classes),
+    def require_serves_logits(self, count: int) -> None:
+        """The calibration has to apply to saved logits of this many classes."""
+        calibration, name = self.calibration, self.name
+        require(calibration.method != RAW, f"{name} has no calibration to apply to --logits.")
+        require(
+            not calibration.policy.features,
+            f"{name} calibrates with {calibration.method!r}, which reads the model's layers and so needs texts. "
+            "Pass --data, or calibrate again with --calibrator matrix or --calibrator temperature.",
         )
-        self.tokenizer.save(folder)
+        require(
+            len(calibration.classes) == count,
+            f"{name} has {len(calibration.classes)} classes, but each row has {count} logits.",
+        )

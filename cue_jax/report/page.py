@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cue_jax.explanation.display import HELPERS
+from cue_jax.explanation.results import HELPERS
 from cue_jax.rendering import render
 from cue_jax.report import plots, wording
 from cue_jax.report.results import Details
@@ -19,7 +19,7 @@ def report_page(metrics: dict[str, Any], details: Details) -> str:
                 method: plots.reliability(own["reliability"], len(split["by_class"]))
                 for method, own in split["methods"].items()
             },
-            "risk": plots.risk_coverage(*details.risk_curves[name], limit, chosen),
+            "risk": plots.risk_coverage(*details.rows[name], limit, chosen),
         }
     page = render(
         "report.html",

@@ -69,8 +69,9 @@ def reliability(bins: Bins, classes: int) -> str:
 
 @_styled
 def risk_coverage(
-    coverage: np.ndarray, risk: np.ndarray, limit: float | None, chosen: tuple[float, float] | None
+    probabilities: np.ndarray, labels: np.ndarray, limit: float | None, chosen: tuple[float, float] | None
 ) -> str:
+    coverage, risk = risk_curve(probabilities, labels)
     figure = Figure((5.4, 2.9), layout="constrained")
     axes = figure.subplots()
     axes.plot(coverage, risk, color=_BLUE, clip_on=False, label="Error among the answers")
@@ -88,6 +89,13 @@ def risk_coverage(
         axis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="best")
     return _inline(figure)
+
+
+def risk_curve(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    wrong = (probabilities.argmax(-1) != labels)[np.argsort(-probabilities.max(-1), kind="stable")]
+    # The first few rows would make the curve jump.
+    answered = np.unique(np.ceil(np.linspace(0.02, 1, 400) * len(labels)).astype(int))
+    return answered / len(labels), np.cumsum(wrong)[answered - 1] / answered
 
 
 def _grid(count: int, size: tuple[float, float], title: str) -> tuple[Figure, list[Any]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cue_jax.explanation.results import Explanation, Explanations
+from cue_jax.model import Model
 
 
 class Error(NamedTuple):
@@ -37,8 +38,9 @@ class Details(NamedTuple):
     errors: Sequence[Error]
     doubts: Sequence[Doubt]
     doubt_words: Sequence[DoubtWord]
-    # By split: the shares of rows answered, and the error rate at each.
-    risk_curves: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    # By split: the probabilities in use, and the true classes' numbers.
+    rows: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    model: Model
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import rich.box
 import rich.console
 import rich.table
 
-from cue_jax.explanation.display import InTerminal
+from cue_jax.explanation.results import in_terminal
 from cue_jax.rendering import percent, printable
 from cue_jax.report import comparison, wording
 from cue_jax.report.results import Results
@@ -63,10 +63,12 @@ def show_results(results: Results) -> None:
     if results.least_sure and metrics["command"] != "evaluate":
         out.print("\nThe least sure test texts, with the words behind the doubt:")
         for explanation in results.least_sure[:_SHOWN_DOUBTS]:
-            out.print("", InTerminal(explanation))
+            out.print("", in_terminal(explanation))
 
 
 def prediction_line(record: Mapping[str, Any], texts: Sequence[str]) -> str:
+    if "skipped" in record:
+        return f"skipped: {record['skipped']}"
     ranked = sorted(record["probabilities"].items(), key=lambda item: -item[1])[:3]
     parts = [", ".join(f"{label} {percent(probability)}" for label, probability in ranked)]
     parts += ["(abstain)"] * record["abstain"] + ["(truncated)"] * record["truncated"]

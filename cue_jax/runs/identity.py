@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cue_jax.config.training import Config, describe
+from cue_jax.calibration.state import Calibration
+from cue_jax.config.training import Config, describe, digest
 from cue_jax.data.examples import Examples
 from cue_jax.models.checkpoint import Checkpoint
+from cue_jax.runs.migrations import ADDED_TO_CALIBRATION
 
 # Settings that change no result.
 NO_EFFECT = ("logging", "rematerialize")
@@ -23,6 +25,16 @@ def of_training(config: Config, splits: Mapping[str, Examples], start: Checkpoin
         for name in ("train", "dev", "test", "ood", "ood_dev")
     }
     return settings | {"weights": weights_fingerprint(start), "data": rows}
+
+
+def calibration_digest(calibration: Calibration) -> str:
+    """Without the keys that a later format added and that are unused, so that stored digests stay."""
+    content = calibration.to_json()
+    return digest({key: value for key, value in content.items() if value != ADDED_TO_CALIBRATION.get(key, ...)})
+
+
+def logits_fingerprint(logits: np.ndarray) -> str:
+    return hashlib.sha256(logits.tobytes()).hexdigest()[:16]
 
 
 def weights_fingerprint(checkpoint: Checkpoint) -> str:

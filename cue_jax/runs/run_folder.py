@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.metadata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import filelock
@@ -12,19 +12,32 @@ from cue_jax import files
 from cue_jax.devices import hosts
 from cue_jax.errors import InputError, listing, require
 from cue_jax.runs.identity import differences
+from cue_jax.runs.migrations import migrated
 
-FORMAT = 1
+FORMAT = 2
 
 MANIFEST = "run.json"
 MODEL = "model"
 CALIBRATION = "calibration.json"
+CALIBRATORS_FILE = "calibrators.safetensors"
 PLUGIN = "plugin.safetensors"
 PREDICTIONS = "predictions"
 METRICS = "metrics.json"
 REPORT = "report.html"
 _LOCK = ".lock"
 # With config.json, which marks a Hugging Face folder.
-_TAKEN = (MODEL, CALIBRATION, PLUGIN, PREDICTIONS, METRICS, REPORT, "checkpoints", "training_log.jsonl", "config.json")
+_TAKEN = (
+    MODEL,
+    CALIBRATION,
+    CALIBRATORS_FILE,
+    PLUGIN,
+    PREDICTIONS,
+    METRICS,
+    REPORT,
+    "checkpoints",
+    "training_log.jsonl",
+    "config.json",
+)
 
 
 def is_run(folder: epath.Path) -> bool:
@@ -59,7 +72,14 @@ def read_versioned(path: epath.Path) -> dict[str, Any]:
         content["format"] <= FORMAT,
         f"{path} has format {version}, but this cue_jax reads formats up to {FORMAT}. Upgrade cue_jax.",
     )
-    return content
+    return migrated(path.name, content)
+
+
+def format_of(out: files.PathLike | None) -> int:
+    """The format that a run in this folder was started in, or that a new one will have."""
+    if out is None or not is_run(folder := files.as_path(out)):
+        return FORMAT
+    return read_versioned(folder / MANIFEST)["format"]
 
 
 @contextlib.contextmanager
@@ -91,6 +111,12 @@ def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], config
 
         hosts.on_primary(prepare)
         yield folder
+
+
+def claim_if_given(
+    out: files.PathLike | None, command: str, identity: Callable[[], Mapping[str, Any]]
+) -> contextlib.AbstractContextManager[epath.Path | None]:
+    return contextlib.nullcontext() if out is None else claim(out, command, identity())
 
 
 def _require_free(folder: epath.Path, command: str, identity: Mapping[str, Any]) -> None:

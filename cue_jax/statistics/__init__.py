@@ -1,1 +1,1 @@
-"""Figures with error bars, and decision rules with guarantees. NumPy arrays in, plain values out."""
+"""Figures with error bars. NumPy arrays in, plain values out."""

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cue_jax.devices.inference import in_chunks
+from cue_jax.calibration.calibrator import Weights
+from cue_jax.calibration.evidence import Evidence, over_rows
+from cue_jax.explanation.ufi import scored_dimensions
 from cue_jax.functional.mc_dropout import mc_dropout_scores
-from cue_jax.functional.ufi import ufi_dimension_scores
-from cue_jax.models.classifier import Features
-from cue_jax.prediction.readout import Readout
+from cue_jax.methods.plugin import Plugin
 from cue_jax.statistics import summary
 from cue_jax.training.training_log import Record
 
@@ -20,20 +20,19 @@ _GROUPS = 10
 _CURVE_POINTS = 60
 
 
-def dimension_removal(readout: Readout, features: np.ndarray, labels: np.ndarray) -> dict[str, list[float]]:
+def dimension_removal(
+    plugin: Plugin, weights: Weights, evidence: Evidence, labels: np.ndarray
+) -> dict[str, list[float]]:
     """CUE's Figure 3: the metrics when each row loses its first, second, … tenth of UFI's ranking."""
-    logits = in_chunks(functools.partial(_without_each_tenth, readout), features)
+    logits = over_rows(functools.partial(_without_each_tenth, plugin, weights), evidence)
     measured = [summary.measure(logits[:, group], labels) for group in range(_GROUPS)]
     return {name: [each[name] for each in measured] for name in ("accuracy", "macro_f1", "ece", "entropy")}
 
 
-@jax.jit
-def _without_each_tenth(readout: Readout, features: Features) -> jax.Array:
-    plugin, weights, head = readout.plugin, readout.weights, readout.head
-    assert plugin is not None
-    assert weights is not None
-    latent = plugin.encode(weights, features, head)
-    scores = ufi_dimension_scores(plugin.site(features, head), latent, weights["decoder"])
+@functools.partial(jax.jit, static_argnums=0)
+def _without_each_tenth(plugin: Plugin, weights: Weights, evidence: Evidence) -> jax.Array:
+    (latent, scores), head = scored_dimensions(plugin, weights, evidence), evidence.head
+    assert head is not None
     tenth = jnp.argsort(jnp.argsort(-scores)) * _GROUPS // scores.shape[-1]
     without = jax.vmap(lambda group: plugin.decode(weights, jnp.where(tenth == group, 0, latent), head), out_axes=1)
     return without(jnp.arange(_GROUPS))

@@ -9,8 +9,12 @@ import numpy as np
 from etils import epath
 
 from cue_jax import files
+from cue_jax.calibration.evidence import Evidence, LabelledEvidence
+from cue_jax.calibration.fit import fit
+from cue_jax.calibration.state import RAW, TEMPERATURE, Calibration
 from cue_jax.config.sweep import Method
 from cue_jax.config.training import Config, changed, describe, digest
+from cue_jax.data.cutting import text_groups
 from cue_jax.data.tokenizer import Tokenized
 from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
@@ -18,18 +22,16 @@ from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.methods.objective import Objective
 from cue_jax.methods.plugin import Plugin
 from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
-from cue_jax.prediction.fitting import fit_temperature
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.prediction.readout import RAW
 from cue_jax.runs import identity as identities
 from cue_jax.runs import run_folder
 from cue_jax.statistics import summary
 from cue_jax.sweeps import analyses
 from cue_jax.training import finetuned_model
-from cue_jax.training.plugin_training import train_plugin
+from cue_jax.training.plugin_training import plugin_trainer
 from cue_jax.training.training_log import read_log
 
-_NOT_FINETUNING = (*identities.FREE_TO_CHANGE, "plugin", "guarantees")
+_NOT_FINETUNING = (*identities.FREE_TO_CHANGE, "plugin", "calibrator", "guarantees")
 
 
 def slug(name: str) -> str:
@@ -94,19 +96,14 @@ class Runner:
         self.devices = devices
         self._folder: epath.Path | None = None
         self._predictor: Predictor | None = None
-        self._encoded: dict[str, tuple[Tokenized, np.ndarray]] = {}
+        self._encoded: dict[str, tuple[Tokenized, Evidence]] = {}
 
     def run(self, cell: Cell) -> dict[str, Any]:
         if (finished := cell.result()) is not None:
             return finished
-        predictor, splits = self._finetuned(cell), cell.setting.splits
-        raw = {
-            name: predictor.readout.all_logits(self._encode(cell, name)[1])[RAW] for name in splits if name != "train"
-        }
-        temperatures = {
-            name: fit_temperature(raw[name], splits[name].labels) for name in ("dev", "ood_dev") if name in raw
-        }
-        logits, extras = self._afterwards(cell, raw, temperatures["dev"])
+        splits = cell.setting.splits
+        fitted = {name: self._fit(cell, name) for name in ("dev", "ood_dev") if name in splits}
+        logits, extras = self._afterwards(cell, fitted["dev"])
 
         measured: dict[str, Any] = {}
         for name, values in logits.items():
@@ -116,20 +113,21 @@ class Runner:
                 **summary.measure(values, labels),
                 "n": len(labels),
                 "ece_noise_floor": summary.ece_noise_floor(bins),
-                "labels_kept": float((values.argmax(-1) == raw[name].argmax(-1)).mean()),
+                "labels_kept": float((values.argmax(-1) == self._evidence(cell, name).logits.argmax(-1)).mean()),
                 "reliability": bins,
             }
             if cell.method.afterwards is None and not cell.method.temperature:
                 for fitted_on, key in (("dev", "ece_temperature"), ("ood_dev", "ece_ood_temperature")):
-                    if fitted_on in temperatures and (fitted_on == "dev" or name == "ood"):
-                        measured[name][key] = summary.measure(values / temperatures[fitted_on], labels)["ece"]
+                    if fitted_on in fitted and (fitted_on == "dev" or name == "ood"):
+                        scaled = fitted[fitted_on].calibrators[TEMPERATURE].logits(self._evidence(cell, name))
+                        measured[name][key] = summary.measure(scaled, labels)["ece"]
         log = read_log(cell.folder if isinstance(cell.method.afterwards, Plugin) else cell.finetune_folder)
         result = {
             "format": run_folder.FORMAT,
             "objective": describe(cell.objective),
             "afterwards": describe(cell.method.afterwards),
             "seed": cell.seed,
-            "temperatures": temperatures,
+            "temperatures": {name: own.temperature for name, own in fitted.items()},
             "splits": measured,
             "curves": analyses.loss_curves(log),
             **extras,
@@ -142,37 +140,31 @@ class Runner:
         hosts.on_primary(finish)
         return result
 
-    def _afterwards(
-        self, cell: Cell, raw: dict[str, np.ndarray], temperature: float
-    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """The method's logits by split, and its analyses."""
+    def _fit(self, cell: Cell, split: str) -> Calibration:
         predictor, splits, afterwards = self._finetuned(cell), cell.setting.splits, cell.method.afterwards
-        reported = [name for name in ("test", "ood") if name in splits]
-        if afterwards is None:
-            return {
-                name: raw[name] / (temperature if cell.method.temperature else 1) for name in ("dev", *reported)
-            }, {}
+        train = plugin_trainer(
+            lambda: (self._evidence(cell, "train"), splits["train"].labels), cell.seed, cell.folder, cell.config.logging
+        )
+        rows = LabelledEvidence(self._evidence(cell, split), splits[split].labels, text_groups(splits[split].texts))
+        plugin = afterwards if isinstance(afterwards, Plugin) and split == "dev" else None
+        return fit(predictor.calibration, rows, plugin=plugin, train_plugin=train, seed=cell.seed)
+
+    def _afterwards(self, cell: Cell, calibration: Calibration) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The method's logits by split, and its analyses."""
+        network, splits, afterwards = self._finetuned(cell).network, cell.setting.splits, cell.method.afterwards
+        reported, labels = [name for name in ("test", "ood") if name in splits], splits["test"].labels
         if isinstance(afterwards, MCDropout):
             passes = {
-                name: dropout_passes(predictor, *self._encode(cell, name), afterwards, cell.seed) for name in reported
+                name: dropout_passes(network, *self._encode(cell, name), afterwards, cell.seed) for name in reported
             }
-            extras = {"dropout_auroc": analyses.dropout_auroc(passes["test"], splits["test"].labels)}
+            extras = {"dropout_auroc": analyses.dropout_auroc(passes["test"], labels)}
             return {name: mean_logits(values) for name, values in passes.items()}, extras
-        plugin = afterwards.tuned(temperature)
-        weights = train_plugin(
-            plugin,
-            predictor.readout.head,
-            self._encode(cell, "train")[1],
-            splits["train"].labels,
-            seed=cell.seed,
-            folder=cell.folder,
-            settings=cell.config.logging,
-            devices=self.devices,
-        )
-        readout = predictor.calibrated(plugin=plugin, plugin_weights=weights).readout
-        logits = {name: readout.all_logits(self._encode(cell, name)[1])[plugin.name] for name in ("dev", *reported)}
+        method = afterwards.name if afterwards else TEMPERATURE if cell.method.temperature else RAW
+        logits = {name: calibration.all_logits(self._evidence(cell, name))[method] for name in ("dev", *reported)}
+        if calibration.plugin is None:
+            return logits, {}
         return logits, {
-            "removal": analyses.dimension_removal(readout, self._encode(cell, "test")[1], splits["test"].labels)
+            "removal": analyses.dimension_removal(*calibration.plugin, self._evidence(cell, "test"), labels)
         }
 
     def _finetuned(self, cell: Cell) -> Predictor:
@@ -185,7 +177,10 @@ class Runner:
             hosts.on_primary(lambda: files.remove(cell.finetune_folder / "checkpoints"))
         return self._predictor
 
-    def _encode(self, cell: Cell, split: str) -> tuple[Tokenized, np.ndarray]:
+    def _evidence(self, cell: Cell, split: str) -> Evidence:
+        return self._encode(cell, split)[1]
+
+    def _encode(self, cell: Cell, split: str) -> tuple[Tokenized, Evidence]:
         if split not in self._encoded:
-            self._encoded[split] = self._finetuned(cell).encode(cell.setting.splits[split].texts)
+            self._encoded[split] = self._finetuned(cell).network.encode(cell.setting.splits[split].texts)
         return self._encoded[split]

@@ -8,6 +8,7 @@ import numpy as np
 from etils import epath
 
 from cue_jax import files
+from cue_jax.calibration.state import Calibration
 from cue_jax.config.training import Config
 from cue_jax.data.examples import Examples, report_truncated
 from cue_jax.data.splits import load_splits
@@ -17,8 +18,8 @@ from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
 from cue_jax.models import weights
 from cue_jax.models.checkpoint import Checkpoint
-from cue_jax.prediction.calibration import Calibration
-from cue_jax.prediction.predictor import Location, Predictor
+from cue_jax.prediction.network import Network
+from cue_jax.prediction.predictor import Predictor
 from cue_jax.runs import run_folder
 from cue_jax.training.finetuning import Labelled, finetune
 
@@ -48,7 +49,7 @@ def read_splits(config: Config) -> dict[str, Examples]:
 
 
 def starting_checkpoint(config: Config) -> Checkpoint:
-    return Location.open(config.model).require_checkpoint()
+    return Predictor.open(config.model).network.checkpoint
 
 
 def finetuned(config: Config, splits: Splits, folder: epath.Path, devices: Devices) -> Predictor:
@@ -57,8 +58,8 @@ def finetuned(config: Config, splits: Splits, folder: epath.Path, devices: Devic
     if not hosts.primary_says(run_folder.has_model(folder)):
         _finetune(config, splits, folder, devices)
     calibration = Calibration(classes=train.classes, max_length=config.max_length, texts_per_row=len(train.texts[0]))
-    location = Location(str(folder), Checkpoint.open(own, str(folder)), calibration, folder)
-    return Predictor.load(location, dtype=config.dtype, devices=devices)
+    network = Network(Checkpoint.open(own, str(folder)), config.dtype, config.max_length)
+    return Predictor(str(folder), calibration, network.load(), folder)
 
 
 def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devices) -> None:

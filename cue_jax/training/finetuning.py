@@ -15,15 +15,15 @@ from jax import Array
 from cue_jax.config.training import Config
 from cue_jax.data.tokenizer import Tokenized
 from cue_jax.data.training_plan import TrainingPlan
-from cue_jax.devices.inference import Inference
+from cue_jax.devices.inference import Inference, head_logits
 from cue_jax.devices.mesh import Devices, to_host
 from cue_jax.methods.cross_entropy import CrossEntropy
 from cue_jax.methods.objective import PilotedObjective
 from cue_jax.methods.step import Loss, make_train_step
 from cue_jax.models import vocabulary
 from cue_jax.models.classifier import Classifier
+from cue_jax.models.encoder import HEAD_INPUT
 from cue_jax.models.inputs import Batch
-from cue_jax.prediction.readout import Readout
 from cue_jax.training.loop import fit
 from cue_jax.training.phase import Phase
 
@@ -60,8 +60,8 @@ def finetune(
         groups, notes = config.objective.take_notes(seen, train.labels)
 
     def evaluate(trained: Classifier) -> tuple[dict[str, float], float | None]:
-        features = Inference(trained.encoder, devices).features(dev.tokenized)
-        logits = Readout(to_host(trained.head)).all_logits(features)["raw"]
+        features = Inference(trained.encoder, devices).features(dev.tokenized)[HEAD_INPUT]
+        logits = head_logits(to_host(trained.head), features)
         loss = -scipy.special.log_softmax(logits, -1)[np.arange(len(logits)), dev.labels].mean()
         figures = {"dev_loss": float(loss), "dev_accuracy": float((logits.argmax(-1) == dev.labels).mean())}
         return figures, {"dev_loss": figures["dev_loss"], "dev_accuracy": -figures["dev_accuracy"]}.get(config.keep)

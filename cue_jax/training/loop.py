@@ -39,9 +39,16 @@ class _Position:
     records: list[Record] = dataclasses.field(default_factory=list)
 
 
-def fit(phase: Phase, folder: epath.Path, settings: Logging, devices: Devices) -> Any:
-    """Train, or go on from the folder's checkpoints, and return the best epoch's result on the host."""
-    with open_checkpoints(folder / "checkpoints" / phase.name) as checkpoints:
+def fit(phase: Phase, folder: epath.Path | None, settings: Logging, devices: Devices) -> Any:
+    """Train, or go on from the folder's checkpoints, and return the best epoch's result on the host.
+
+    Without a folder nothing is written, and a signal is left to the caller.
+    """
+    with (
+        contextlib.nullcontext()
+        if folder is None
+        else open_checkpoints(folder / "checkpoints" / phase.name) as checkpoints
+    ):
         loop = _Loop(phase, checkpoints, settings, devices)
         log = TrainingLog(folder, phase.name, loop.at.records, tensorboard=settings.tensorboard)
         loop.at.records = log.records
@@ -63,7 +70,7 @@ def _named(tree: Any) -> Arrays:
 
 
 class _Loop:
-    def __init__(self, phase: Phase, checkpoints: SavedSteps, settings: Logging, devices: Devices) -> None:
+    def __init__(self, phase: Phase, checkpoints: SavedSteps | None, settings: Logging, devices: Devices) -> None:
         self.phase, self.checkpoints, self.settings, self.devices = phase, checkpoints, settings, devices
         self.leaves, self.structure = jax.tree.flatten(phase.init())
         self.at, self.best = _Position(), None
@@ -81,7 +88,8 @@ class _Loop:
         phase, at = self.phase, self.at
         total = phase.steps_per_epoch * phase.epochs
         clock = self.devices.replicate(np.array([phase.seed, at.step, 1], np.int32))
-        with stop_requests() as stop_signal, progress(phase.title, total, at.step) as update:
+        requests = stop_requests() if self.checkpoints else contextlib.nullcontext(lambda: None)
+        with requests as stop_signal, progress(phase.title, total, at.step) as update:
             for number in range(at.step + 1, total + 1):
                 self.leaves, clock, terms = self.step.call(self.leaves, clock, self.frozen, phase.batch(number - 1))
                 self.running.append(terms)
@@ -100,7 +108,8 @@ class _Loop:
             if self.best is None:
                 self.best = to_host(phase.result(self.state))
             self.leaves, at.finished = [], True
-            self.checkpoints.save(at.step, {"best": _named(self.best)}, dataclasses.asdict(at), last=True)
+            if self.checkpoints:
+                self.checkpoints.save(at.step, {"best": _named(self.best)}, dataclasses.asdict(at), last=True)
             if stop := stop or stop_signal():
                 raise Interrupted(f"Stopped and saved after {phase.title.lower()}. The same command resumes.", stop)
 
@@ -156,7 +165,8 @@ class _Loop:
 
     def _save(self) -> None:
         arrays = {"state": _named(self.state)} | ({} if self.best is None else {"best": _named(self.best)})
-        self.checkpoints.save(self.at.step, arrays, dataclasses.asdict(self.at))
+        if self.checkpoints:
+            self.checkpoints.save(self.at.step, arrays, dataclasses.asdict(self.at))
         self.saved_at = time.monotonic()
 
     def _restore(self) -> None:
@@ -168,7 +178,7 @@ class _Loop:
             has = {"state": not notes["finished"], "best": notes["finished"] or notes["best_score"] is not None}
             return {name: _named(tree) for name, tree in (("state", state), ("best", result)) if has[name]}
 
-        if (restored := self.checkpoints.restore(outline)) is None:
+        if not self.checkpoints or (restored := self.checkpoints.restore(outline)) is None:
             return
         arrays, self.at = restored[0], _Position(**restored[1])
         if "best" in arrays:

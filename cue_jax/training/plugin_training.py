@@ -1,6 +1,7 @@
 """Phase 2: trains a plug-in on cached features. The encoder is not in the step, nor the head in the optimiser."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,14 +9,32 @@ import numpy as np
 from etils import epath
 from jax import Array
 
+from cue_jax.calibration.evidence import Evidence
 from cue_jax.config.training import Logging
 from cue_jax.data.packing import padded, round_up
 from cue_jax.devices.mesh import Devices, to_host
 from cue_jax.methods.plugin import FeatureBatch, Plugin, Weights
 from cue_jax.methods.step import Loss, make_train_step
 from cue_jax.models.classifier import Head
+from cue_jax.models.encoder import HEAD_INPUT
 from cue_jax.training.loop import fit
 from cue_jax.training.phase import Phase
+
+
+def plugin_trainer(
+    rows: Callable[[], tuple[Evidence, np.ndarray]], seed: int, folder: epath.Path | None, settings: Logging
+) -> Callable[[Plugin], Weights]:
+    """What a calibration's `fit` trains a plug-in with. The rows and their labels are fetched only if it does."""
+
+    def train(plugin: Plugin) -> Weights:
+        evidence, labels = rows()
+        assert evidence.head is not None
+        features = evidence.features[HEAD_INPUT]
+        return train_plugin(
+            plugin, evidence.head, features, labels, seed=seed, folder=folder, settings=settings, devices=Devices()
+        )
+
+    return train
 
 
 def train_plugin(
@@ -25,7 +44,7 @@ def train_plugin(
     labels: np.ndarray,
     *,
     seed: int,
-    folder: epath.Path,
+    folder: epath.Path | None,
     settings: Logging,
     devices: Devices,
 ) -> Weights:

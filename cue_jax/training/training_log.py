@@ -25,10 +25,10 @@ def read_log(folder: epath.Path) -> list[Record]:
 class TrainingLog:
     """One phase's records. The file is replaced whole, as buckets cannot append and a resume can go back."""
 
-    def __init__(self, folder: epath.Path, phase: str, records: Sequence[Record], *, tensorboard: bool) -> None:
+    def __init__(self, folder: epath.Path | None, phase: str, records: Sequence[Record], *, tensorboard: bool) -> None:
         self.records = list(records)
         self._folder, self._phase, self._written = folder, phase, time.monotonic()
-        self._board = _tensorboard(folder) if tensorboard and hosts.is_primary() else None
+        self._board = _tensorboard(folder) if folder and tensorboard and hosts.is_primary() else None
 
     def add(self, step: int, epoch: int, values: dict[str, float]) -> None:
         self.records.append({"phase": self._phase, "step": step, "epoch": epoch, **values})
@@ -45,7 +45,7 @@ class TrainingLog:
 
     def _write(self) -> None:
         self._written = time.monotonic()
-        if hosts.is_primary():
+        if self._folder and hosts.is_primary():
             earlier = [record for record in read_log(self._folder) if record["phase"] != self._phase]
             lines = (json.dumps(record, sort_keys=True) + "\n" for record in earlier + self.records)
             files.write_text(self._folder / NAME, "".join(lines))

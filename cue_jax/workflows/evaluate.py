@@ -1,117 +1,136 @@
 """`cue-jax evaluate`: measures a model, or saved logits, on labelled rows. It fits nothing."""
 
-import contextlib
 import dataclasses
-import hashlib
-import os
+from typing import Any
 
 import numpy as np
 
 from cue_jax import files
-from cue_jax.assessment.assess import Scored, assess, encode, label_order_warnings, score_logits
-from cue_jax.config.training import describe, digest
+from cue_jax.assessment.assess import assess, label_order_warnings
+from cue_jax.assessment.scoring import Encoded, Scored, of_logits, score, warn_of_truncation
+from cue_jax.calibration.state import RAW, Calibration
+from cue_jax.config.training import describe
 from cue_jax.data.examples import Examples
 from cue_jax.data.logits import labelled_logits, read_logits
 from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import Rows
 from cue_jax.errors import require
 from cue_jax.methods.mc_dropout import MCDropout
-from cue_jax.prediction.calibration import Calibration
+from cue_jax.model import ModelLike, open_predictor
 from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
 from cue_jax.prediction.inputs import labelled_for, require_one_source
-from cue_jax.prediction.predictions import calibration_for_logits
-from cue_jax.prediction.predictor import Location, Predictor
-from cue_jax.prediction.readout import RAW
+from cue_jax.prediction.predictor import SAVED_LOGITS, Predictor
 from cue_jax.report.results import Results
-from cue_jax.runs import identity as identities
-from cue_jax.runs import run_folder
+from cue_jax.runs import identity, run_folder
 
 
 def evaluate(
-    model: files.PathLike | None = None,
-    data: files.PathLike | None = None,
+    model: ModelLike | None = None,
+    data: Rows = None,
     *,
     out: files.PathLike | None = None,
-    logits: files.PathLike | None = None,
+    logits: Rows = None,
+    labels: Any = None,
     mc_dropout: MCDropout | None = None,
     seed: int = 0,
     dtype: str = "float32",
     reading: ReadOptions | None = None,
 ) -> Results:
-    """Measure on every row of `data` or `logits`, or else on the test splits that the run `model` holds.
+    """Measure accuracy and calibration on every labelled row. Nothing is fitted.
 
-    With both `logits` and a run, the run's temperature and rules are applied to them.
+    Args:
+        model: A run folder, a Hugging Face folder, a hub name or a `Model`.
+        data: A file's path, a table in memory, or a list of texts. By default, the test rows that a run holds.
+        out: A folder for `metrics.json` and `report.html`.
+        logits: In place of `data`: saved logits, as a file or an array. With a model, its calibration is applied.
+        labels: One label a row, for rows in memory that have no label column.
+        mc_dropout: Also measure the mean of passes with dropout on.
+        seed: Fixes the resamples behind the intervals, and the dropout masks.
+        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        reading: Settles what the rows leave open, such as which column holds the label.
+
+    Returns:
+        The `Results`, with the figures in `metrics`.
+
+    Example:
+        >>> import cue_jax
+        >>> results = cue_jax.evaluate(logits=[[2.0, 0.0], [1.0, 0.0]], labels=[0, 1])
+        >>> results.metrics["splits"]["test"]["methods"]["raw"]["accuracy"]
+        0.5
     """
     require(seed >= 0, "--seed must not be negative.")
-    location, reading = None if model is None else Location.open(model), reading or ReadOptions()
+    predictor, reading = None if model is None else open_predictor(model, dtype), reading or ReadOptions()
     saved: dict[str, np.ndarray] = {}
-    if location is not None and data is None and logits is None:
-        splits, saved = _own_splits(location)
+    not_held_out: list[str] = []
+    if predictor is not None and data is None and logits is None and labels is None:
+        splits, saved, not_held_out = _own_splits(predictor)
     else:
         require_one_source(model, data, logits)
         if logits is not None:
-            read = read_logits(logits, reading)
-            classes = calibration_for_logits(location, read.logits.shape[1]).classes if location else None
-            examples, saved["test"] = labelled_logits(read, reading, classes)
+            read = read_logits(logits, reading, labels)
+            if predictor is not None:
+                predictor.require_serves_logits(read.logits.shape[1])
+            examples, saved["test"] = labelled_logits(
+                read, reading, predictor.calibration.classes if predictor else None
+            )
         else:
-            assert location is not None
-            assert data is not None
-            examples = labelled_for(location, data, reading)
+            assert predictor is not None
+            examples = labelled_for(predictor, data, labels, reading)
         splits = {"test": examples}
 
-    predictor = None
-    if location is not None and logits is None and location.checkpoint is not None:
-        predictor = Predictor.load(location, dtype=dtype).calibrated(classes=splits["test"].classes)
-        calibration, weights = predictor.calibration, identities.weights_fingerprint(predictor.checkpoint)
-        predictor.classes_for(splits["test"].texts[0])
-    else:
-        require(mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
-        calibration = (
-            calibration_for_logits(location, saved["test"].shape[1])
-            if location
-            else Calibration(classes=splits["test"].classes)
-        )
-        weights = hashlib.sha256(saved["test"].tobytes()).hexdigest()[:16]
+    test = splits["test"]
+    predictor = predictor or Predictor(SAVED_LOGITS, Calibration(classes=test.classes))
+    predictor = predictor.with_calibration(dataclasses.replace(predictor.calibration, classes=test.classes))
+    network = predictor.network.load() if predictor.optional_network and logits is None else None
+    require(network or mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
 
-    identity = {
-        "data": splits["test"].fingerprint(),
-        "weights": weights,
-        "calibration": digest(calibration.to_json()),
-        "mc_dropout": describe(mc_dropout),
-        "seed": seed,
-        "dtype": dtype,
-    }
-    with contextlib.nullcontext() if out is None else run_folder.claim(out, "evaluate", identity) as folder:
+    def settings() -> dict[str, Any]:
+        return {
+            "data": test.fingerprint(),
+            "weights": identity.weights_fingerprint(network.checkpoint)
+            if network
+            else identity.logits_fingerprint(saved["test"]),
+            "calibration": identity.calibration_digest(predictor.calibration),
+            "mc_dropout": describe(mc_dropout),
+            "seed": seed,
+            "dtype": network.dtype if network else dtype,
+        }
+
+    with run_folder.claim_if_given(out, "evaluate", settings) as folder:
         scored = {
             name: _score(predictor, name, own, mc_dropout, seed)
-            if predictor
-            else score_logits(own, saved[name], calibration)
+            if network
+            else score(predictor.calibration, of_logits(own, saved[name]), name)
             for name, own in splits.items()
         }
-        warnings = label_order_warnings(splits["test"], scored["test"].logits[RAW])
-        name = "Saved logits" if model is None else os.fspath(model)
-        return assess("evaluate", name, scored, calibration, None, folder, seed=seed, warnings=warnings)
+        warnings = label_order_warnings(test, scored["test"].logits[RAW].argmax(-1))
+        return assess("evaluate", predictor, scored, folder, seed=seed, warnings=warnings, not_held_out=not_held_out)
 
 
 def _score(predictor: Predictor, name: str, examples: Examples, mc_dropout: MCDropout | None, seed: int) -> Scored:
-    features, truncated = encode(predictor, examples)
-    logits = predictor.calibration.for_split(name, predictor.readout.all_logits(features))
-    if mc_dropout is not None:
-        logits["mc_dropout"] = mean_logits(
-            dropout_passes(predictor, predictor.tokenizer(examples.texts), features, mc_dropout, seed)
-        )
-    return Scored(examples, logits, truncated)
+    network, calibration = predictor.network, predictor.calibration
+    tokenized, evidence = network.encode(examples.texts, calibration.features)
+    encoded = Encoded(examples, evidence, tokenized.truncated)
+    warn_of_truncation(network, encoded)
+    scored = score(calibration, encoded, name)
+    if mc_dropout is None:
+        return scored
+    passes = dropout_passes(network, tokenized, evidence, mc_dropout, seed)
+    return dataclasses.replace(scored, logits={**scored.logits, "mc_dropout": mean_logits(passes)})
 
 
-def _own_splits(location: Location) -> tuple[dict[str, Examples], dict[str, np.ndarray]]:
-    """The test rows that a run saved, and their logits."""
-    require(location.run, f"{location.name} is not a run folder, so it has no test rows of its own. Pass --data FILE.")
-    assert location.run is not None
-    splits, logits = {}, {}
-    for name, measured in run_folder.read_versioned(location.run / run_folder.METRICS)["splits"].items():
-        read = read_logits(location.run / run_folder.PREDICTIONS / f"{name}.jsonl", ReadOptions())
+def _own_splits(predictor: Predictor) -> tuple[dict[str, Examples], dict[str, np.ndarray], list[str]]:
+    """The test rows that a run saved, their logits, and the rules that those rows set."""
+    require(
+        predictor.run, f"{predictor.name} is not a run folder, so it has no test rows of its own. Pass --data FILE."
+    )
+    assert predictor.run is not None
+    metrics, splits, logits = run_folder.read_versioned(predictor.run / run_folder.METRICS), {}, {}
+    for name, measured in metrics["splits"].items():
+        read = read_logits(predictor.run / run_folder.PREDICTIONS / f"{name}.jsonl", ReadOptions())
         examples, logits[name] = labelled_logits(read, ReadOptions())
         skipped = {reason: range(count) for reason, count in measured["skipped_by_reason"].items()}
         splits[name] = dataclasses.replace(
             examples, source=measured["source"], rows=np.array(read.numbers), skipped=skipped, labelled_by_number=False
         )
-    return splits, logits
+    return splits, logits, metrics["not_held_out"]

@@ -1,126 +1,82 @@
-"""`cue-jax explain`: the words behind each row's uncertainty, and the test of such answers."""
+"""`cue-jax explain`: the words behind each row's uncertainty."""
 
-import dataclasses
-import os
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from cue_jax import files
 from cue_jax.data.examples import Entry
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.reading import open_table
+from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.table import Table
 from cue_jax.data.writing import text_output, write_records
-from cue_jax.devices import hosts
-from cue_jax.errors import require
-from cue_jax.explanation.display import HELPERS
 from cue_jax.explanation.explainer import ALPHA, SHORTLIST, Explainer, MethodName
-from cue_jax.explanation.faithfulness import measure_faithfulness
-from cue_jax.explanation.results import Explanation
-from cue_jax.prediction import inputs
-from cue_jax.prediction.predictor import Location, Predictor
+from cue_jax.explanation.results import HELPERS, Explanation, Explanations
+from cue_jax.model import ModelLike, open_predictor
+from cue_jax.prediction.output import JSON_SUFFIXES, as_records, check_output, write_on_primary
 from cue_jax.rendering import render
-from cue_jax.runs.run_folder import FORMAT
-from cue_jax.workflows.predict import JSON_SUFFIXES, as_records, by_row, write_on_primary
 
-Explained = Iterator[tuple[Entry, Explanation | None]]
 
-_ROWS_A_CHUNK = 256
-# The rows that the faithfulness tests pick their least sure ones from.
-_POOL = 5000
+class Explained(NamedTuple):
+    model: str
+    table: Table
+    rows: Iterator[tuple[Entry, Explanation]]
 
 
 def explain(
-    model: files.PathLike,
-    data: files.PathLike,
+    model: ModelLike,
+    data: Rows,
     *,
-    out: files.PathLike,
+    out: files.PathLike | None = None,
     method: MethodName = "verified",
     shortlist: int = SHORTLIST,
     alpha: int = ALPHA,
     layer: int | None = None,
     dtype: str = "float32",
     reading: ReadOptions | None = None,
-) -> None:
-    """Explain each row of `data` in `out`, which is JSON Lines or HTML. `Model.explain` describes the methods."""
-    check_output(out, data)
-    rows = explanations(
-        model, data, dtype, reading or ReadOptions(), method=method, shortlist=shortlist, alpha=alpha, layer=layer
+) -> Explanations | None:
+    """Find the words behind each row's uncertainty, for the probabilities that `predict` gives.
+
+    Args:
+        model: A run folder, a Hugging Face folder, a hub name or a `Model`.
+        data: A file's path, a table in memory, or a list of texts. A row with a blank text is skipped.
+        out: A JSON Lines or HTML file. Rows stream into it, in bounded memory.
+        method: "verified", "occlusion", "gradient" or "ufi", which `Model.explain` describes.
+        shortlist: How many words "verified" deletes.
+        alpha: How many latent dimensions UFI sums.
+        layer: UFI reads the token states after this many layers, by default all.
+        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        reading: Settles what `data` leaves open, such as which column holds the text.
+
+    Returns:
+        None with `out`. Otherwise a list of one `Explanation` a row.
+
+    Example:
+        >>> import cue_jax
+        >>> (explanation,) = cue_jax.explain("my-model", ["Cheap but slow"])
+        >>> [word.measured for word in explanation.words]
+        [True, True, True]
+    """
+    check_output(out, (*JSON_SUFFIXES, ".html"), data)
+    name, table, rows = stream(
+        model, data, dtype=dtype, reading=reading, method=method, shortlist=shortlist, alpha=alpha, layer=layer
     )
-    write_explanations(out, rows, model, method)
-
-
-def check_output(out: files.PathLike, source: files.PathLike | None) -> None:
-    inputs.output_path(out, (*JSON_SUFFIXES, ".html"), source)
-
-
-def explanations(
-    model: files.PathLike, data: files.PathLike | Table, dtype: str, reading: ReadOptions, **settings: Any
-) -> Explained:
-    location = Location.open(model)
-    table = data if isinstance(data, Table) else open_table(data, reading, labelled=False)
-    predictor = Predictor.load(location, dtype=dtype)
-    return by_row(location, predictor, table, reading, _ROWS_A_CHUNK, Explainer(predictor, **settings))
-
-
-def write_explanations(out: files.PathLike, rows: Explained, model: files.PathLike, method: str) -> None:
+    if out is None:
+        return Explanations((own for _, own in rows), table.index)
     path = files.as_path(out)
 
-    def write() -> None:
-        if path.suffix.lower() != ".html":
-            write_records(
-                path,
-                (
-                    {"entropy": None, "words": []} | record if "skipped" in record else record
-                    for record in as_records(rows)
-                ),
-            )
-            return
-        numbered = ((number, result or entry.problem) for number, (entry, result) in enumerate(rows))
-        with text_output(path) as stream:
-            stream.writelines(
-                render("explanations.html", model=os.fspath(model), method=method, rows=numbered, **HELPERS)
-            )
+    def write_page() -> None:
+        numbered = ((number, own.skipped or own) for number, (_, own) in enumerate(rows))
+        with text_output(path) as page:
+            page.writelines(render("explanations.html", model=name, method=method, rows=numbered, **HELPERS))
 
-    write_on_primary(rows, write)
-
-
-def faithfulness(
-    model: files.PathLike,
-    data: files.PathLike,
-    *,
-    out: files.PathLike | None = None,
-    rows: int = 200,
-    shortlist: int = SHORTLIST,
-    alpha: int = ALPHA,
-    layer: int | None = None,
-    seed: int = 0,
-    dtype: str = "float32",
-    reading: ReadOptions | None = None,
-) -> dict[str, Any]:
-    """Test every explanation method that the model supports, and random words, on `rows` rows of `data`.
-
-    One test deletes each method's top words from the least sure rows and measures the fall in
-    entropy. The other plants a word of another class in rows that the model was sure of, and counts
-    how often the method finds it. `out` takes the result as JSON. No labels are needed.
-    """
-    require(rows > 0 and seed >= 0, "--rows must be above 0, and --seed must not be negative.")
-    path, reading = (None if out is None else inputs.output_path(out, (".json",), data), reading or ReadOptions())
-    table = open_table(data, reading, labelled=False)
-    texts = [entry.texts for chunk in inputs.chunks(table, reading, _POOL) for entry in chunk if entry.problem is None]
-    require(texts, f"{table.name} has no row with a text.")
-    pool = np.sort(np.random.default_rng(seed).permutation(len(texts))[: max(_POOL, 2 * rows)])
-    explainer = Explainer(
-        Predictor.load(Location.open(model), dtype=dtype), shortlist=shortlist, alpha=alpha, layer=layer
+    write_on_primary(
+        rows, write_page if path.suffix.lower() == ".html" else lambda: write_records(path, as_records(rows))
     )
-    methods: list[MethodName] = ["verified", "occlusion", "gradient"]
-    if explainer.predictor.calibration.plugin is not None:
-        methods.append("ufi")
-    explainers: dict[str, Explainer] = {name: dataclasses.replace(explainer, method=name) for name in methods}
-    measured = {"format": FORMAT, **measure_faithfulness(explainers, [texts[row] for row in pool], rows, seed)}
-    if path is not None and hosts.is_primary():
-        with text_output(path) as stream:
-            stream.write(files.as_json(measured))
-    return measured
+    return None
+
+
+def stream(model: ModelLike, data: Rows, *, dtype: str, reading: ReadOptions | None, **settings: Any) -> Explained:
+    """What `explain` collects or writes, and what the command line prints as it comes."""
+    predictor, reading = open_predictor(model, dtype), reading or ReadOptions()
+    table = open_table(data, reading, labelled=False)
+    return Explained(predictor.name, table, Explainer(predictor, **settings).by_row(table, reading))

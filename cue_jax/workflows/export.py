@@ -1,23 +1,27 @@
 """`cue-jax export`: a folder that `from_pretrained` in transformers loads."""
 
 from cue_jax import files
-from cue_jax.errors import require
-from cue_jax.prediction.predictor import Location, Predictor
+from cue_jax.exporters.folder import require_new_folder, write_folder
+from cue_jax.model import ModelLike, open_predictor
 
 
-def export(model: files.PathLike, out: files.PathLike) -> None:
-    """Write the classifier and its tokenizer to the new folder `out`, with `calibration.json` beside them.
+def export(model: ModelLike, out: files.PathLike) -> None:
+    """Write the classifier and its tokenizer as a Hugging Face folder, with the calibration beside them.
 
-    PyTorch gives the classifier's own logits; cue_jax loads the folder with its calibration.
+    cue_jax loads the folder with its calibration. transformers gives only the classifier's own logits, and the
+    folder's README says what that leaves out.
+
+    Args:
+        model: A run folder, a Hugging Face folder, a hub name or a `Model`.
+        out: A folder that is new or empty.
+
+    Example:
+        >>> import cue_jax, pathlib
+        >>> cue_jax.export("my-model", "exported")
+        >>> pathlib.Path("exported/model.safetensors").exists()
+        True
     """
-    folder = files.as_path(out)
-    empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    require(empty, f"{out} already exists and is not an empty folder. Pick another --out.")
-    location = Location.open(model)
-    predictor = Predictor.load(location)
-    with files.replacing(folder if files.is_remote(folder) else folder.resolve()) as scratch:
-        predictor.save_model(scratch)
-        if location.calibration is not None:
-            location.calibration.save(scratch)
-        if folder.exists():
-            folder.resolve().rmdir()
+    require_new_folder(out)
+    predictor = open_predictor(model)
+    predictor.network.load()
+    write_folder(predictor, out)

@@ -5,22 +5,24 @@
 RUN_FOLDER is a calibrated run for that task. The result goes beside this file.
 """
 
+import dataclasses
 import itertools
 import os
 import sys
-import tempfile
 
 import numpy as np
 
 import cue_jax
 from cue_jax import files
+from cue_jax.calibration.calibrator import FittedCalibrator
+from cue_jax.calibration.calibrators.plugin import PluginCalibrator
 from cue_jax.cli.process import tune_process
 from cue_jax.data.columns import Texts
 from cue_jax.data.splits import load_splits
 from cue_jax.explanation.explainer import Explainer, entropies, probabilities_for
 from cue_jax.explanation.faithfulness import measure_faithfulness
 from cue_jax.explanation.words import Span, without
-from cue_jax.prediction.predictor import Location, Predictor
+from cue_jax.prediction.predictor import Predictor
 from cue_jax.training.plugin_training import train_plugin
 
 # Train, dev and test files, and how many rows each test uses. SST-2's dev file is halved.
@@ -58,7 +60,10 @@ def main(task: str, run: str) -> None:
     splits = load_splits(
         cue_jax.Data(task=task, train=train, dev=dev, test=test, max_rows=MAX_ROWS), cue_jax.ReadOptions(), 0
     )
-    predictor = Predictor.load(Location.open(run)).calibrated(method="temperature")
+    predictor = Predictor.open(run)
+    only_temperature = {"temperature": predictor.calibration.calibrators["temperature"]}
+    scaled = dataclasses.replace(predictor.calibration, method="temperature", calibrators=only_temperature)
+    predictor, network = predictor.with_calibration(scaled), predictor.network
     doubt = entropies(np.array(probabilities_for(predictor, splits["dev"].texts)))
     dev_rows = [splits["dev"].texts[row] for row in np.argsort(-doubt)[:count]]
 
@@ -67,14 +72,15 @@ def main(task: str, run: str) -> None:
         "occlusion": Explainer(predictor, "occlusion"),
         "gradient": Explainer(predictor, "gradient"),
     }
-    features, layers, search = predictor.encode(splits["train"].texts)[1], predictor.inference.architecture.layers, {}
+    features, layers, search = network.head_inputs(splits["train"].texts), network.inference.architecture.layers, {}
     for plugin in (cue_jax.CUE().tuned(predictor.calibration.temperature or 1), cue_jax.ReleasedCUE()):
-        with tempfile.TemporaryDirectory() as scratch:
-            weights = train_plugin(
-                plugin, predictor.readout.head, features, splits["train"].labels,
-                seed=0, folder=files.as_path(scratch), settings=cue_jax.Logging(), devices=predictor.inference.devices,
-            )  # fmt: skip
-        plugged = predictor.calibrated(plugin=plugin, plugin_weights=weights)
+        weights = train_plugin(
+            plugin, network.head, features, splits["train"].labels,
+            seed=0, folder=None, settings=cue_jax.Logging(), devices=network.inference.devices,
+        )  # fmt: skip
+        plugged = predictor.with_calibration(
+            scaled.with_calibrator(FittedCalibrator(PluginCalibrator(plugin=plugin), weights))
+        )
         falls = {
             (alpha, layer): top_word_fall(Explainer(plugged, "ufi", alpha=alpha, layer=layer), dev_rows)
             for alpha, layer in itertools.product((1, 10, 100), (0, layers // 2, layers))

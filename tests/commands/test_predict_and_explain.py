@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cue_jax
-from cue_jax.workflows import predict
+from cue_jax.prediction import streaming
 from tests.support import FIXTURES, read_jsonl, reviews, write_csv, write_jsonl
 
 MODEL = FIXTURES / "bert"
@@ -16,7 +16,7 @@ MODEL = FIXTURES / "bert"
 def test_every_row_gets_a_row_whatever_its_batch(tmp_path, monkeypatch, caplog):
     texts = [text for text, _ in reviews(40)] + ["word " * 2000]
     path = write_csv(tmp_path / "rows.csv", [("", 1), *((text, 2) for text in texts)], ("text", "id"))
-    monkeypatch.setattr(predict, "_ROWS_A_CHUNK", 16)
+    monkeypatch.setattr(streaming, "_ROWS_A_CHUNK", 16)
     cue_jax.predict(MODEL, path, out=tmp_path / "out.jsonl")
     skipped, *rows = read_jsonl(tmp_path / "out.jsonl")
     assert skipped == {
@@ -43,8 +43,8 @@ def test_rows_are_read_only_as_they_are_needed(tmp_path, monkeypatch):
 
     drawn = []
     table = Table("endless", ["text"], lambda: (drawn.append(line) or Row(line, ["fine"]) for line in range(10**9)))
-    monkeypatch.setattr(predict, "_ROWS_A_CHUNK", 16)
-    next(predict.predictions(MODEL, table, None, None, 0, "float32", cue_jax.ReadOptions()).rows)
+    monkeypatch.setattr(streaming, "_ROWS_A_CHUNK", 16)
+    next(streaming.predict_table(cue_jax.load(MODEL)._predictor, table, cue_jax.ReadOptions(), None, 0).rows)
     assert len(drawn) <= 17
 
 
@@ -68,7 +68,7 @@ def test_csv_output_keeps_the_users_columns_as_text(trained_run, tmp_path, caplo
 def test_a_failure_midway_leaves_the_old_output_and_no_scraps(tmp_path, monkeypatch):
     path = write_jsonl(tmp_path / "in.jsonl", [{"text": "fine"}] * 40 + [{"text": "x" * 1_000_001}])
     (tmp_path / "out.jsonl").write_text("old")
-    monkeypatch.setattr(predict, "_ROWS_A_CHUNK", 16)
+    monkeypatch.setattr(streaming, "_ROWS_A_CHUNK", 16)
     with pytest.raises(cue_jax.InputError, match="line 41"):
         cue_jax.predict(MODEL, path, out=tmp_path / "out.jsonl")
     assert (tmp_path / "out.jsonl").read_text() == "old"
@@ -76,7 +76,7 @@ def test_a_failure_midway_leaves_the_old_output_and_no_scraps(tmp_path, monkeypa
 
 
 def test_sigterm_leaves_no_half_written_file(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(predict, "predict_texts", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(streaming, "predict_texts", lambda *_: signal.raise_signal(signal.SIGTERM))
     command("predict", "--model", MODEL, "--text", "fine", "--out", tmp_path / "out.jsonl", code=143)
     assert not list(tmp_path.iterdir())
 

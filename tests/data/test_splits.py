@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 
 import cue_jax
+from cue_jax.data.cutting import partition
 from cue_jax.data.examples import read_examples
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import open_table
-from cue_jax.data.splits import load_splits, partition
+from cue_jax.data.splits import load_splits
 from cue_jax.data.tasks import TASKS
 from tests.support import reviews, write_csv
 

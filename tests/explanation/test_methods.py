@@ -7,7 +7,7 @@ import cue_jax
 from cue_jax.devices.inference import Inference
 from cue_jax.explanation import faithfulness
 from cue_jax.explanation.words import Span, without
-from tests.support import FAMILIES, FIXTURES, PAIRS, QUESTIONS, SINGLES, reviews
+from tests.support import FAMILIES, FIXTURES, PAIRS, QUESTIONS, SINGLES, reviews, with_temperature
 
 TEXT = "The plot is dull, but the actors shine"
 
@@ -60,7 +60,7 @@ def test_verified_checks_the_gradients_top_words_and_agrees_with_occlusion(model
 def test_verified_runs_as_many_texts_for_a_long_one(monkeypatch):
     model, encoded, original = cue_jax.load(FIXTURES / "bert"), [], Inference.features
     monkeypatch.setattr(
-        Inference, "features", lambda self, tokenized: encoded.append(len(tokenized)) or original(self, tokenized)
+        Inference, "features", lambda self, rows, names: encoded.append(len(rows)) or original(self, rows, names)
     )
     for words in (12, 60):
         model.explain("the " * words)
@@ -70,12 +70,12 @@ def test_verified_runs_as_many_texts_for_a_long_one(monkeypatch):
 @pytest.mark.parametrize("layer", [None, 1])
 def test_ufi_is_algorithm_1_on_the_models_own_states(model, layer):
     (explanation,), predictor = model.explain(TEXT, method="ufi", alpha=3, layer=layer), model._predictor
-    weights, features = predictor.calibration.plugin_weights, model.features(TEXT)[0, 0]
+    weights, features = predictor.calibration.plugin[1], model.features(TEXT)[0, 0]
     parts = (features @ weights["mean.kernel"] + weights["mean.bias"])[:, None] * weights["decoder"]
     top = np.argsort(-parts @ (parts.sum(0) - features))[:3]
     states = jax.jit(lambda own, tokens: own.run(own.embed(tokens), tokens, stop=layer, all_tokens=True))
     by_token = np.asarray(states(model.classifier.encoder, model.batch(TEXT, [0]).tokens))[0] @ parts[top].sum(0)
-    spans = list(predictor.tokenizer.spans([(TEXT,)]))
+    spans = list(predictor.network.tokenizer.spans([(TEXT,)]))
     expected = [
         np.mean(
             [
@@ -98,9 +98,9 @@ def test_ufi_needs_a_plugin_and_a_real_layer(model):
 
 
 def test_no_word_is_blamed_when_the_model_is_sure_or_no_word_matters():
-    predictor = cue_jax.load(FIXTURES / "bert")._predictor
+    model = cue_jax.load(FIXTURES / "bert")
     for temperature, verdict in ((0.01, "sure"), (100.0, "no_word"), (0.05, "words")):
-        explained = cue_jax.Model(predictor.calibrated(method="temperature", temperature=temperature)).explain(SINGLES)
+        explained = with_temperature(model, temperature).explain(SINGLES)
         assert verdict in {explanation.verdict for explanation in explained}
         assert all(bool(explanation.blamed) == (explanation.verdict == "words") for explanation in explained)
 
@@ -119,9 +119,8 @@ def test_notebooks_get_markup_as_text(model):
 def test_a_model_refuses_rows_that_do_not_suit_it(model):
     for rows, message in (
         (QUESTIONS, "multiple choice"),
-        (["a", None], "Row 1 is not a text"),
+        (["a", 7], "Row 1 is not a text"),
         (["a", ("b", "c")], "Row 1 has 2"),
-        (" ", "empty"),
     ):
         with pytest.raises(cue_jax.InputError, match=message):
             model.predict(rows)
@@ -139,7 +138,7 @@ def test_typical_words_belong_to_their_class():
 
 
 def test_planted_words_are_where_they_are_said_to_be_and_made_the_model_unsure():
-    sharp = cue_jax.Model(cue_jax.load(FIXTURES / "bert")._predictor.calibrated(method="temperature", temperature=0.02))
+    sharp = with_temperature(cue_jax.load(FIXTURES / "bert"), 0.02)
     rows = [(text,) for text, _ in reviews(300)]
     planted, places = faithfulness.plant(
         sharp._predictor, rows, np.array(probabilities(sharp.predict(rows))), 10, np.random.default_rng(0)

@@ -10,12 +10,15 @@ import pytest
 from etils import epath
 
 import cue_jax
+from cue_jax.calibration.calibrator import FittedCalibrator
+from cue_jax.calibration.calibrators.plugin import PluginCalibrator
+from cue_jax.calibration.evidence import Evidence
+from cue_jax.calibration.state import Calibration
 from cue_jax.config.training import describe
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.methods.catalogue import OBJECTIVES, PLUGINS
 from cue_jax.models import weights
-from cue_jax.prediction.calibration import Calibration
-from cue_jax.prediction.readout import Readout
+from cue_jax.runs.stored_calibration import load_calibration, save_calibration
 from tests.support import FIXTURES, PAIRS, QUESTIONS, open_checkpoint, packed
 
 CHECKPOINT = open_checkpoint(FIXTURES / "bert")
@@ -100,11 +103,12 @@ def test_plugin(name, tmp_path):
         assert_finite(gradients(padded._replace(where=np.arange(12) < count)))
 
     finished = jax.device_get(jax.jit(plugin.finish)(start, features, head))
-    Calibration(classes=("a", "b", "c"), plugin=plugin, plugin_weights=finished).save(epath.Path(tmp_path))
-    loaded = Calibration.load(epath.Path(tmp_path))
-    assert loaded.plugin == plugin
-    before = Readout(head, None, finished, plugin).all_logits(features)[plugin.name]
-    after = Readout(head, None, loaded.plugin_weights, loaded.plugin).all_logits(features[::-1])[plugin.name]
+    fitted = FittedCalibrator(PluginCalibrator(plugin=plugin), finished)
+    save_calibration(epath.Path(tmp_path), Calibration(classes=("a", "b", "c")).with_calibrator(fitted))
+    loaded = load_calibration(epath.Path(tmp_path)).calibrators[plugin.name]
+    assert loaded.calibrator == fitted.calibrator
+    before = fitted.logits(Evidence(np.zeros((12, 3)), {"head_input": features}, head))
+    after = loaded.logits(Evidence(np.zeros((12, 3)), {"head_input": features[::-1]}, head))
     assert before.shape == (12, 3)
     np.testing.assert_allclose(after[::-1], before, atol=1e-5)
 

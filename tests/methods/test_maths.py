@@ -14,7 +14,6 @@ from cue_jax.files import as_path
 from cue_jax.methods.manifold_mixup import partner_tokens
 from cue_jax.methods.saliency_mixup import similar_and_dissimilar
 from cue_jax.models import weights
-from cue_jax.prediction.readout import Readout
 from cue_jax.training.plugin_training import plugin_phase, train_plugin
 from tests.support import FIXTURES, PAIRS, SINGLES, open_checkpoint, packed
 
@@ -107,8 +106,8 @@ def test_cue_learns_the_temperature_that_its_weights_imply_and_leaves_the_head_a
     trained = train_plugin(
         plugin, head, features, labels, seed=0, folder=as_path(tmp_path), settings=Logging(), devices=Devices()
     )
-    logits = Readout(head, 3.0, trained, plugin).all_logits(features)
-    raw, scaled, ours = (scipy.special.softmax(logits[method], -1) for method in ("raw", "temperature", "cue"))
+    logits = head(features), head(features) / 3, plugin.logits(trained, features, head)
+    raw, scaled, ours = (scipy.special.softmax(np.asarray(own), -1) for own in logits)
     assert plugin.entropy == 2
     assert np.abs(ours - scaled).mean() < 0.3 * np.abs(raw - scaled).mean()
     assert all(jax.tree.leaves(jax.tree.map(np.array_equal, head, before)))

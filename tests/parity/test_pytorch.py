@@ -1,7 +1,5 @@
 """Live comparison with PyTorch, on the real checkpoints and on tiny ones. Run it with `make parity`."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ from torchmetrics.functional.classification import binary_calibration_error, mul
 import cue_jax
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.models import tensors, weights
-from cue_jax.prediction.predictor import Location
+from cue_jax.runs.location import Location
 from tests.parity import reference
 from tests.support import (
     FAMILIES,
@@ -108,9 +106,7 @@ def test_a_trained_run_exports_with_its_labels_and_logits(trained_run, tmp_path)
     ours = [prediction.logits for prediction in cue_jax.load(trained_run).predict(SINGLES)]
     assert model.config.id2label == {0: "negative", 1: "positive"}
     np.testing.assert_allclose(ours, model(**reference.inputs(model, tokenizer, SINGLES)[0]).logits.detach(), atol=1e-4)
-    assert dataclasses.replace(Location.open(tmp_path / "out").calibration, plugin_weights=None) == dataclasses.replace(
-        Location.open(trained_run).calibration, plugin_weights=None
-    )
+    assert Location.open(tmp_path / "out").calibration.to_json() == Location.open(trained_run).calibration.to_json()
 
 
 @pytest.mark.parametrize("family", FAMILIES)

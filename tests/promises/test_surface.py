@@ -39,8 +39,13 @@ def python_surface():
 
 
 def test_the_python_surface_is_pinned():
-    """To add a name, an argument or a default, add it to the file. Never change or remove what is there."""
-    assert python_surface() == {name: own for name, own in PINNED.items() if not name.startswith("cue-jax ")}
+    """To add a name or an argument, add it to the file. What is there may only gain a default."""
+    current = python_surface()
+    assert set(current) == {name for name in PINNED if not name.startswith("cue-jax ")}
+    for name, found in current.items():
+        found = [own if own in PINNED[name] else own.partition("=")[0] for own in found]
+        positional = [[own for own in each if not own.startswith("*")] for each in (found, PINNED[name])]
+        assert (positional[0], set(found)) == (positional[1], set(PINNED[name])), name
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -3,8 +3,8 @@ import pytest
 import scipy.stats
 
 from cue_jax.statistics import bootstrap, summary
-from cue_jax.statistics.abstention import rate_interval
 from cue_jax.statistics.label_order import better_order
+from cue_jax.statistics.rates import rate_interval
 
 
 def calibrated(rows, seed=0):

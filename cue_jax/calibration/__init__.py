@@ -1,0 +1,1 @@
+"""From one forward pass to probabilities and decisions that can be trusted: one `fit`, and one `decide`."""

@@ -1,0 +1,86 @@
+"""What a calibrator is: a way to turn a frozen classifier's evidence into logits that can be trusted."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from cue_jax.calibration.evidence import Evidence, LabelledEvidence, over_rows, with_features
+from cue_jax.errors import require
+from cue_jax.methods.plugin import Plugin
+
+Weights = dict[str, Any]
+
+
+class Context(NamedTuple):
+    """What a calibrator may need to know beside the rows."""
+
+    seed: int
+    # A number for each row. Rows with the same text have the same one.
+    groups: np.ndarray
+    # If so, a class is only a position, and later rows may have another number of them.
+    multiple_choice: bool = False
+    # Runs the training loop, which lives above this package.
+    train_plugin: Callable[[Plugin], Weights] | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Calibrator(abc.ABC):
+    """Turns a frozen classifier's evidence into calibrated logits. Subclass it, as a frozen dataclass, to add one.
+
+    The instance holds the settings, and the weights are a flat dictionary of floating-point arrays.
+
+    Attributes:
+        name: The calibrator's key in `metrics.json`, and how a saved run finds the class again.
+        features: What it reads beside the logits: "head_input", and the mean token states "lower", "middle"
+            and "upper". With none, it also serves saved logits.
+    """
+
+    name: ClassVar[str]
+    features: ClassVar[tuple[str, ...]] = ()
+
+    @abc.abstractmethod
+    def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
+        """The weights for these rows, which are NumPy arrays.
+
+        `context` has the `seed`, `groups` (equal for rows with the same text) and `multiple_choice`.
+        """
+
+    @abc.abstractmethod
+    def apply(self, weights: Weights, evidence: Evidence) -> Array:
+        """Logits of shape (rows, classes). It is pure JAX, and treats each row on its own."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FittedCalibrator:
+    calibrator: Calibrator = dataclasses.field(metadata={"static": True})
+    weights: Weights
+
+    def __call__(self, evidence: Evidence) -> Array:
+        return self.calibrator.apply(self.weights, evidence)
+
+    def logits(self, evidence: Evidence) -> np.ndarray:
+        """In NumPy, for any number of rows."""
+        return over_rows(functools.partial(_apply, self), with_features(evidence, self.calibrator.features))
+
+
+_apply = jax.jit(FittedCalibrator.__call__)
+
+
+def fit_calibrator(calibrator: Calibrator, rows: LabelledEvidence, context: Context) -> FittedCalibrator:
+    """Its weights are float32, as they will be when a run is opened again."""
+    evidence = with_features(rows.evidence, calibrator.features)
+    found = calibrator.fit(evidence, rows.labels, context._replace(groups=rows.groups))
+    weights = {name: np.asarray(values) for name, values in found.items()}
+    for name, values in weights.items():
+        require(
+            np.issubdtype(values.dtype, np.floating) and np.isfinite(values).all(),
+            f"The calibrator {calibrator.name!r} fitted a weight, {name!r}, that is not all finite floats.",
+        )
+    return FittedCalibrator(calibrator, {name: values.astype(np.float32) for name, values in weights.items()})

@@ -1,0 +1,1 @@
+"""One file for each way to turn evidence into calibrated logits."""

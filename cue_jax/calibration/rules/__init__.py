@@ -1,0 +1,1 @@
+"""One file for each decision that comes with a guarantee."""

@@ -1,0 +1,107 @@
+"""Rows that a program already holds: data frames, data sets, dicts of columns, lists of dicts, and arrays of texts."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cue_jax.data.table import Row, Table, as_text
+from cue_jax.errors import InputError, listing, require
+
+Columns = list[tuple[str, list[Any]]]
+
+# The column that `with_labels` adds.
+GIVEN_LABELS = "labels given apart"
+
+
+def read(data: Any, name: str) -> Table:
+    """Every row is kept, even an empty one, so that results line up with the caller's own rows."""
+    columns = _columns(data, name)
+    lengths = {title: len(cells) for title, cells in columns}
+    require(
+        len(set(lengths.values())) < 2,
+        f"The columns of {name} differ in length: {listing(f'{title!r} has {n:,}' for title, n in lengths.items())}.",
+    )
+    rows = [Row(number, cells) for number, cells in enumerate(zip(*(cells for _, cells in columns), strict=True))]
+    # A Hugging Face data set names the integers in its label column.
+    kinds = {title: getattr(kind, "feature", kind) for title, kind in _features(data).items()}
+    class_names = {title: kind.names for title, kind in kinds.items() if hasattr(kind, "names")}
+    index = data.index if _is_pandas(data) else None
+    return Table(name, [title for title, _ in columns], rows.__iter__, "row", class_names, True, index)
+
+
+def with_labels(table: Table, labels: Any) -> Table:
+    """The table with one more column, `GIVEN_LABELS`. Labels go with rows by position."""
+    require(table.in_memory, f"`labels` goes with rows in memory. {table.name} needs its labels in a column.")
+    cells, rows = column(labels, "`labels`"), list(table.rows())
+    require(len(cells) == len(rows), f"{table.name} has {len(rows):,} rows, but `labels` has {len(cells):,}.")
+    rows = [Row(row.line, (*row.cells, label)) for row, label in zip(rows, cells, strict=True)]
+    return dataclasses.replace(table, header=[*table.header, GIVEN_LABELS], rows=rows.__iter__)
+
+
+def column(values: Any, name: str) -> list[Any]:
+    is_column = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+    require(
+        is_column and not _features(values) and not hasattr(type(values), "columns") and getattr(values, "ndim", 1),
+        f"{name} should be a list or an array with one value a row, not a {type(values).__name__}.",
+    )
+    return [_plain(cell) for cell in (values.tolist() if hasattr(values, "tolist") else values)]
+
+
+def has_columns(data: Any) -> bool:
+    """Whether it is a table or a list of dicts, and not a bare array."""
+    is_records = isinstance(data, list | tuple) and any(isinstance(row, Mapping) for row in data[:1])
+    return is_records or hasattr(type(data), "columns") or bool(_features(data))
+
+
+def _is_pandas(data: Any) -> bool:
+    return hasattr(type(data), "iloc")
+
+
+def _features(data: Any) -> Mapping[str, Any]:
+    return (data.features or {}) if hasattr(type(data), "features") else {}
+
+
+def _columns(data: Any, name: str) -> Columns:
+    """Tables are told by their methods, so that none of their libraries has to be imported."""
+    if isinstance(data, Mapping):
+        require(not any(map(_features, data.values())), f"{name} holds several splits, {listing(data)}. Pass one.")
+        if any(isinstance(value, str) for value in data.values()):
+            return _of_records([data])
+        return [(str(title), column(cells, f"The column {title!r} of {name}")) for title, cells in data.items()]
+    if _is_pandas(data) and data.ndim == 2:
+        return [(str(title), column(cells, name)) for title, cells in data.items()]
+    for method in ("to_dicts", "to_pylist"):  # Polars and Arrow.
+        if hasattr(type(data), method):
+            data = getattr(data, method)()
+    if not isinstance(data, Iterable) or isinstance(data, bytes):
+        raise InputError(f"{name} should be a file's path, a table or a list of texts, not a {type(data).__name__}.")
+    rows = list(data) if _features(data) else column(data, name)
+    if not any(isinstance(row, Mapping) for row in rows):
+        return _of_texts(rows)
+    require(all(isinstance(row, Mapping) for row in rows), f"{name} mixes dicts with other kinds of row.")
+    return _of_records(rows)
+
+
+def _of_records(records: Sequence[Mapping[Any, Any]]) -> Columns:
+    titles = {title: None for record in records for title in record}
+    return [(str(title), [_plain(record.get(title)) for record in records]) for title in titles]
+
+
+def _of_texts(given: Sequence[Any]) -> Columns:
+    """Each row is a text, a pair, or a context and its choices."""
+    rows = [row if isinstance(row, list) else [row] for row in given]
+    width = len(rows[0]) if rows else 1
+    for number, row in enumerate(rows):
+        if not row or not all(isinstance(text, str) or not as_text(text) for text in row):
+            raise InputError(f"Row {number} is not a text or a tuple of texts: {given[number]!r:.80}.")
+        require(len(row) == width, f"Row {number} has {len(row)} texts, but row 0 has {width}.")
+    titles = ["text", "text_pair"][:width] if width < 3 else ["text", *(f"choice{n}" for n in range(width - 1))]
+    return [(title, [row[place] for row in rows]) for place, title in enumerate(titles)]
+
+
+def _plain(cell: Any) -> Any:
+    """As Python's own values. Left alone, pandas' gaps would be read as the text "<NA>"."""
+    if type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    return [_plain(part) for part in cell] if isinstance(cell, list | tuple) else cell

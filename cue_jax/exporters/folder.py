@@ -1,0 +1,25 @@
+"""A Hugging Face folder, with the calibration beside the weights."""
+
+from cue_jax import files
+from cue_jax.calibration.state import RAW
+from cue_jax.errors import require
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.runs.stored_calibration import save_calibration
+
+
+def require_new_folder(out: files.PathLike) -> None:
+    folder = files.as_path(out)
+    empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    require(empty, f"{out} already exists and is not an empty folder. Pick another --out.")
+
+
+def write_folder(predictor: Predictor, out: files.PathLike) -> None:
+    require_new_folder(out)
+    folder, calibration, network = files.as_path(out), predictor.calibration, predictor.optional_network
+    with files.replacing(folder if files.is_remote(folder) else folder.resolve()) as scratch:
+        if network is not None:
+            network.save(scratch, calibration.classes)
+        if calibration.method != RAW:
+            save_calibration(scratch, calibration)
+        if folder.exists():
+            folder.resolve().rmdir()

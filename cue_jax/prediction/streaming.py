@@ -1,0 +1,110 @@
+"""A result for each row of a table, in bounded memory."""
+
+import collections
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from cue_jax.data.columns import Texts, find_columns
+from cue_jax.data.examples import Entry, entries, report_skipped, report_truncated
+from cue_jax.data.logits import read_logits
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import Rows
+from cue_jax.data.table import Row, Table
+from cue_jax.devices.progress import progress
+from cue_jax.errors import InputError, require
+from cue_jax.methods.mc_dropout import MCDropout
+from cue_jax.prediction.inputs import warn_of_other_shape
+from cue_jax.prediction.predictions import (
+    Prediction,
+    Predictions,
+    Result,
+    predict_logits,
+    predict_texts,
+    skipped_prediction,
+)
+from cue_jax.prediction.predictor import Predictor
+
+_ROWS_A_CHUNK = 4096
+_CHARACTERS_A_CHUNK = 2_000_000
+
+
+class Predicted(NamedTuple):
+    """A table, and each of its rows with a prediction. Nothing is computed until the rows are drawn."""
+
+    table: Table
+    rows: Iterator[tuple[Entry, Prediction]]
+
+    def collected(self) -> Predictions[Prediction]:
+        return Predictions((prediction for _, prediction in self.rows), self.table.index)
+
+
+def predict_table(
+    predictor: Predictor, table: Table, reading: ReadOptions, mc_dropout: MCDropout | None, seed: int
+) -> Predicted:
+    def run(texts: Sequence[Texts]) -> list[Prediction]:
+        return predict_texts(predictor, texts, mc_dropout, seed)
+
+    def skip(entry: Entry) -> Prediction:
+        return skipped_prediction(str(entry.problem))
+
+    return Predicted(table, by_row(predictor, table, reading, _ROWS_A_CHUNK, run, skip))
+
+
+def predict_saved_logits(predictor: Predictor, logits: Rows, reading: ReadOptions) -> Predicted:
+    saved = read_logits(logits, reading)
+    numbered = enumerate(zip(saved.lines, saved.texts, strict=True))
+    rows = (Entry(Row(line, [number]), texts, None) for number, (line, texts) in numbered)
+    table = Table(saved.table.name, ["row"], saved.table.rows, index=saved.table.index)
+    return Predicted(table, zip(rows, predict_logits(predictor, saved.logits), strict=True))
+
+
+def by_row(
+    predictor: Predictor,
+    table: Table,
+    reading: ReadOptions,
+    size: int,
+    run: Callable[[Sequence[Texts]], Sequence[Result]],
+    skip: Callable[[Entry], Result],
+) -> Iterator[tuple[Entry, Result]]:
+    """Apply `run` to the usable rows, a chunk at a time, and `skip` to each of the others."""
+    network, done, truncated = predictor.network.load(), 0, 0
+    with progress("Rows done", None) as update:
+        for chunk in chunks(table, reading, size):
+            usable = [entry.texts for entry in chunk if entry.problem is None]
+            if usable and not done:
+                warn_of_other_shape(predictor, usable[0], table.name)
+            results = run(usable) if usable else ()
+            done, truncated = done + len(chunk), truncated + sum(each.truncated for each in results)
+            remaining = iter(results)
+            yield from ((entry, skip(entry) if entry.problem else next(remaining)) for entry in chunk)
+            update(done)
+    report_truncated(truncated, done, table.name, network.tokenizer.max_length)
+
+
+def chunks(table: Table, reading: ReadOptions, size: int) -> Iterator[list[Entry]]:
+    """Every row, a bounded number at a time. The rows that cannot be used are reported at the end."""
+    if table.in_memory and next(table.rows(), None) is None:
+        return
+    skipped, total, characters = collections.defaultdict(list), 0, 0
+    chunk: list[Entry] = []
+    for entry in entries(table, find_columns(table, reading, labelled=False)):
+        chunk.append(entry)
+        total, characters = total + 1, characters + sum(map(len, entry.texts))
+        if entry.problem:
+            skipped[entry.problem].append(entry.row.line)
+        if len(chunk) == size or characters > _CHARACTERS_A_CHUNK:
+            yield chunk
+            chunk, characters = [], 0
+    require(total, f"{table.name} has a header but no rows.")
+    report_skipped(table, skipped, total)
+    if chunk:
+        yield chunk
+
+
+def whole_texts(table: Table, reading: ReadOptions) -> list[Texts]:
+    """Every row's texts, for a result that is an array and so has no way to mark a skipped row."""
+    require(next(table.rows(), None), f"{table.name} has no rows.")
+    found = list(entries(table, find_columns(table, reading, labelled=False)))
+    if unusable := next((entry for entry in found if entry.problem), None):
+        raise InputError(f"{table.place(unusable.row.line)} has {unusable.problem}. Leave such rows out first.")
+    return [entry.texts for entry in found]

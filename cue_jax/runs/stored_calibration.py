@@ -1,0 +1,96 @@
+"""A calibration on disk: `calibration.json`, with `calibrators.safetensors` and `plugin.safetensors` beside it."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from etils import epath
+
+from cue_jax import files
+from cue_jax.calibration.calibrator import Calibrator, FittedCalibrator
+from cue_jax.calibration.calibrators.plugin import PluginCalibrator
+from cue_jax.calibration.catalogue import CALIBRATORS, RULES
+from cue_jax.calibration.rule import FittedRule
+from cue_jax.calibration.state import RAW, Calibration, checksum, fixed_temperature
+from cue_jax.devices import hosts
+from cue_jax.errors import InputError, require
+from cue_jax.methods.catalogue import PLUGINS, find_method
+from cue_jax.methods.plugin import Plugin
+from cue_jax.models import tensors
+from cue_jax.runs.run_folder import CALIBRATION, CALIBRATORS_FILE, FORMAT, PLUGIN, read_versioned
+
+logger = logging.getLogger(__name__)
+
+
+def fitted_once(folder: epath.Path | None, fit: Callable[[], Calibration]) -> Calibration:
+    """The folder's calibration, fitted and saved first if there is none, so that a run never changes its answers."""
+    if folder is None:
+        return fit()
+    if hosts.primary_says((folder / CALIBRATION).exists()):
+        return load_calibration(folder)
+    calibration = fit()
+    hosts.on_primary(lambda: save_calibration(folder, calibration))
+    # Rounding could make hosts choose different calibrators, and they would then run different programs.
+    return load_calibration(folder) if hosts.are_several() else calibration
+
+
+def save_calibration(folder: epath.Path, calibration: Calibration) -> None:
+    """The JSON goes last, as it marks a finished run."""
+    if calibration.plugin is not None:
+        tensors.write_tensors(folder / PLUGIN, calibration.plugin[1])
+    if others := calibration.other_calibrators:
+        named = {f"{name}/{key}": values for name, own in others.items() for key, values in own.weights.items()}
+        tensors.write_tensors(folder / CALIBRATORS_FILE, named)
+    files.write_json(folder / CALIBRATION, {"format": FORMAT, **calibration.to_json()})
+
+
+def load_calibration(folder: epath.Path) -> Calibration:
+    content = read_versioned(folder / CALIBRATION)
+    try:
+        calibrators = {own.calibrator.name: own for own in _calibrators(folder, content)}
+        if content["method"] not in (RAW, *calibrators):
+            raise KeyError(content["method"])
+        as_stored = ("method", "choice", "ood_temperature", "max_length", "texts_per_row", "rows")
+        return Calibration(
+            classes=tuple(content["classes"]),
+            calibrators=calibrators,
+            rules=tuple(_rule(name, content[name]) for name in RULES if content[name] is not None),
+            warnings=tuple(content["warnings"]),
+            **{name: content[name] for name in as_stored},
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{folder / CALIBRATION} is damaged: {type(error).__name__}: {error}.") from error
+
+
+def _rule(name: str, content: Mapping[str, Any]) -> FittedRule:
+    settings = {field.name: content[field.name] for field in dataclasses.fields(RULES[name])}
+    return FittedRule(RULES[name](**settings), {key: value for key, value in content.items() if key not in settings})
+
+
+def _calibrators(folder: epath.Path, content: Mapping[str, Any]) -> Iterator[FittedCalibrator]:
+    def build(name: str, settings: Mapping[str, Any], shipped: Mapping[str, type], base: type) -> Any:
+        noun = "plug-in" if base is Plugin else "calibrator"
+        if (kind := find_method(name, shipped, base)) is not None:
+            # Settings have to be hashable, and JSON has no tuples.
+            return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()})
+        require(
+            content["method"] != name,
+            f"{folder} predicts with the {noun} {name!r}. Define or import its class, then use cue_jax.load.",
+        )
+        logger.warning("%s has the %s %r, whose class is not defined here; it is left out.", folder, noun, name)
+        return None
+
+    if content["temperature"] is not None:
+        yield fixed_temperature(content["temperature"])
+    stored = tensors.read_tensors(folder / CALIBRATORS_FILE) if content["calibrators"] else {}
+    for name, own in content["calibrators"].items():
+        weights = {key.removeprefix(f"{name}/"): values for key, values in stored.items() if key.startswith(f"{name}/")}
+        require(
+            checksum(weights) == own["sha256"],
+            f"{folder / CALIBRATORS_FILE} does not hold the weights of {name!r} that {CALIBRATION} was written with.",
+        )
+        if calibrator := build(name, own["settings"], CALIBRATORS, Calibrator):
+            yield FittedCalibrator(calibrator, weights)
+    if (own := content["plugin"]) and (plugin := build(own["name"], own["settings"], PLUGINS, Plugin)):
+        yield FittedCalibrator(PluginCalibrator(plugin=plugin), tensors.read_tensors(folder / PLUGIN))

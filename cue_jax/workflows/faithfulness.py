@@ -1,0 +1,80 @@
+"""`cue-jax explain --faithfulness`: the test of whether a method's words are the ones behind the doubt."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from cue_jax import files
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import Rows, open_table
+from cue_jax.data.writing import text_output
+from cue_jax.devices import hosts
+from cue_jax.errors import require
+from cue_jax.explanation.explainer import ALPHA, SHORTLIST, Explainer, MethodName
+from cue_jax.explanation.faithfulness import measure_faithfulness
+from cue_jax.model import ModelLike, open_predictor
+from cue_jax.prediction.output import check_output
+from cue_jax.prediction.streaming import chunks
+from cue_jax.runs.run_folder import FORMAT
+
+# The rows that the tests pick their least sure ones from.
+_POOL = 5000
+
+
+def faithfulness(
+    model: ModelLike,
+    data: Rows,
+    *,
+    out: files.PathLike | None = None,
+    rows: int = 200,
+    shortlist: int = SHORTLIST,
+    alpha: int = ALPHA,
+    layer: int | None = None,
+    seed: int = 0,
+    dtype: str = "float32",
+    reading: ReadOptions | None = None,
+) -> dict[str, Any]:
+    """Test every explanation method that the model supports against random words. No labels are needed.
+
+    One test deletes each method's top words from the least sure rows and measures the fall in
+    entropy. The other plants a word of another class in rows that the model was sure of, and counts
+    how often the method finds it.
+
+    Args:
+        model: A run folder, a Hugging Face folder, a hub name or a `Model`.
+        data: A file's path, a table in memory, or a list of texts.
+        out: A JSON file for the result.
+        rows: How many rows each test uses.
+        shortlist: How many words "verified" deletes.
+        alpha: How many latent dimensions UFI sums.
+        layer: UFI reads the token states after this many layers, by default all.
+        seed: Fixes the sample of rows, the planted words and the resamples.
+        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        reading: Settles what `data` leaves open, such as which column holds the text.
+
+    Returns:
+        Under "methods", each method's figures in both tests, with 95% intervals.
+
+    Example:
+        >>> import cue_jax
+        >>> list(cue_jax.faithfulness("my-model", "labelled.csv", rows=5)["methods"])
+        ['verified', 'occlusion', 'gradient', 'random']
+    """
+    require(rows > 0 and seed >= 0, "--rows must be above 0, and --seed must not be negative.")
+    check_output(out, (".json",), data)
+    reading = reading or ReadOptions()
+    table = open_table(data, reading, labelled=False)
+    texts = [entry.texts for chunk in chunks(table, reading, _POOL) for entry in chunk if entry.problem is None]
+    require(texts, f"{table.name} has no row with a text.")
+    pool = np.sort(np.random.default_rng(seed).permutation(len(texts))[: max(_POOL, 2 * rows)])
+    explainer = Explainer(open_predictor(model, dtype), shortlist=shortlist, alpha=alpha, layer=layer)
+    methods: list[MethodName] = ["verified", "occlusion", "gradient"]
+    if explainer.predictor.calibration.plugin is not None:
+        methods.append("ufi")
+    explainers: dict[str, Explainer] = {name: dataclasses.replace(explainer, method=name) for name in methods}
+    measured = {"format": FORMAT, **measure_faithfulness(explainers, [texts[row] for row in pool], rows, seed)}
+    if out is not None and hosts.is_primary():
+        with text_output(files.as_path(out)) as stream:
+            stream.write(files.as_json(measured))
+    return measured
