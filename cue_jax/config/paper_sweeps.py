@@ -25,7 +25,25 @@ _ABLATION_COLUMNS = ("CUE, KL instead", "CUE, Wasserstein instead", "CUE, no ort
 
 
 def cue_sweep(tasks: Sequence[str], backbones: Sequence[str], *, ablations: bool = False) -> Sweep:
-    """CUE's Table 1 or, with `ablations`, its supplement's Tables 2 and 3. Settings are named "task, backbone"."""
+    """The experiments that repeat the CUE paper's comparison of methods, its Table 1.
+
+    Args:
+        tasks: Any tasks that `Data` knows. The paper uses "cola", "emotion", "goemotions" and "mnli".
+        backbones: Each is "bert", "roberta", "distilbert" or "albert".
+        ablations: Compare variants of CUE's loss instead, as in the supplement's Tables 2 and 3.
+
+    Returns:
+        A `Sweep` for `sweep`, with five seeds and the published figures. It has a setting for each task with each
+        backbone, named "task, backbone".
+
+    Example:
+        >>> import cue_jax
+        >>> plan = cue_jax.cue_sweep(["cola"], ["bert", "albert"])
+        >>> list(plan.settings)
+        ['cola, bert', 'cola, albert']
+        >>> plan.published["cola, bert", "CUE", "test"]["accuracy"]
+        0.8123
+    """
     methods = {"Fine-tuned": Method(), "Temperature": Method(temperature=True), "CUE": Method(afterwards=CUE())}
     if ablations:
         methods |= {
@@ -55,7 +73,26 @@ def cue_sweep(tasks: Sequence[str], backbones: Sequence[str], *, ablations: bool
 
 
 def cme_sweep(tasks: Sequence[str], backbones: Sequence[str]) -> Sweep:
-    """CME's Tables 2 and 3, with its released form and its control. Settings are named "task, backbone"."""
+    """The experiments that repeat the CME paper's comparison of methods, its Tables 2 and 3.
+
+    They include CME's released form, which follows the authors' code, and its control, a hinge on confidence alone.
+
+    Args:
+        tasks: Any tasks that `Data` knows. The paper uses "snli", "qqp" and "swag".
+        backbones: Each is "bert" or "roberta".
+
+    Returns:
+        A `Sweep` for `sweep`, with five seeds and the published figures. It has a setting for each task with each
+        backbone, named "task, backbone".
+
+    Example:
+        >>> import cue_jax
+        >>> plan = cue_jax.cme_sweep(["snli", "qqp"], ["bert"])
+        >>> list(plan.settings)
+        ['snli, bert', 'qqp, bert']
+        >>> [objective.weight for objective in plan.methods["CME"].objectives]
+        [0.05, 1.0]
+    """
     plain: dict[str, list[Objective]] = {
         "Cross-entropy": [CrossEntropy()],
         "Manifold mixup": [ManifoldMixup()],

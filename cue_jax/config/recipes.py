@@ -18,7 +18,21 @@ _NO_RULES = Guarantees(max_risk=None)
 
 
 def cme_recipe(task: str, backbone: str = "bert") -> Config:
-    """The CME paper's settings for "bert" or "roberta", with no plug-in."""
+    """The settings to train a model as the CME paper does.
+
+    Args:
+        task: Any task that `Data` knows. The paper uses "snli", "qqp" and "swag".
+        backbone: "bert" or "roberta".
+
+    Returns:
+        A `Config` for `train`, with the `CME` objective and no plug-in.
+
+    Example:
+        >>> import cue_jax
+        >>> config = cue_jax.cme_recipe("snli", "roberta")
+        >>> config.model, config.objective.weight, config.batch_size
+        ('FacebookAI/roberta-base', 1.0, 16)
+    """
     known = ("bert", "roberta")
     require(backbone in known, f"The CME paper has no settings for {backbone!r}. {suggestion(backbone, known)}")
     roberta = backbone == "roberta"
@@ -35,7 +49,21 @@ def cme_recipe(task: str, backbone: str = "bert") -> Config:
 
 
 def cue_recipe(task: str, backbone: str = "bert") -> Config:
-    """The CUE paper's settings for "bert", "roberta", "distilbert" or "albert"."""
+    """The settings to train a model as the CUE paper does.
+
+    Args:
+        task: Any task that `Data` knows. The paper uses "cola", "emotion", "goemotions" and "mnli".
+        backbone: "bert", "roberta", "distilbert" or "albert".
+
+    Returns:
+        A `Config` for `train`: plain fine-tuning, then the `CUE` plug-in.
+
+    Example:
+        >>> import cue_jax
+        >>> config = cue_jax.cue_recipe("emotion")
+        >>> config.model, config.plugin.name, config.epochs
+        ('google-bert/bert-base-uncased', 'cue', 20)
+    """
     require(backbone in BACKBONES, f"The CUE paper has no {backbone!r}. {suggestion(backbone, BACKBONES)}")
     return Config(
         model=BACKBONES[backbone],

@@ -27,9 +27,27 @@ def reliability_bins(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> ReliabilityBins:
-    """Count, mean confidence and accuracy of the rows whose max p lies in [b/B, (b+1)/B).
+    """Accuracy at each level of confidence: the table behind a reliability diagram.
 
-    A confidence of 1 is in the last bin. Shapes: (rows, classes), (rows,) → three of (bins,).
+    Bin b holds the rows whose confidence, max p, lies in [b/B, (b+1)/B). A confidence of 1 is in the last bin.
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        bins: B, the number of equal-width bins.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A named tuple of each bin's `count`, mean `confidence` and `accuracy`, each of shape (bins,).
+        An empty bin has 0 in all three.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities, labels = jnp.array([[0.9, 0.1], [0.6, 0.4]]), jnp.array([0, 1])
+        >>> table = cue_jax.reliability_bins(probabilities, labels, bins=4)
+        >>> table.count.tolist(), table.accuracy.tolist()
+        ([0.0, 0.0, 1.0, 1.0], [0.0, 0.0, 0.0, 1.0])
     """
     rows = as_rows(probabilities, labels, where, weights)
     return _equal_width_bins(rows, rows.confidence, rows.correct, bins)
@@ -43,13 +61,25 @@ def expected_calibration_error(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """Σ_b (n_b / n)·|accuracy_b − confidence_b| over `reliability_bins`.
+    """How far confidence is from accuracy on average: the expected calibration error (ECE).
 
-    Shapes: (rows, classes), (rows,) → ().
+    Σ_b (n_b / n)·|accuracy_b − confidence_b| over `reliability_bins`, where bin b holds n_b of the n rows.
 
-    >>> probabilities = jnp.array([[1.0, 0.0], [0.92, 0.08]])
-    >>> round(float(expected_calibration_error(probabilities, jnp.array([1, 0]))), 4)
-    0.46
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        bins: B, the number of equal-width bins.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 1; lower is better.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities, labels = jnp.array([[1.0, 0.0], [0.92, 0.08]]), jnp.array([1, 0])
+        >>> round(float(cue_jax.expected_calibration_error(probabilities, labels)), 4)  # One bin: |0.5 − 0.96|
+        0.46
     """
     return _mean_gap(reliability_bins(probabilities, labels, bins=bins, where=where, weights=weights))
 
@@ -62,7 +92,26 @@ def maximum_calibration_error(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """max_b |accuracy_b − confidence_b| over `reliability_bins`. Shapes: (rows, classes), (rows,) → ()."""
+    """How far confidence is from accuracy in the worst bin.
+
+    max_b |accuracy_b − confidence_b| over `reliability_bins`.
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        bins: B, the number of equal-width bins.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 1; lower is better.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities, labels = jnp.array([[0.9, 0.1], [0.6, 0.4]]), jnp.array([0, 1])
+        >>> round(float(cue_jax.maximum_calibration_error(probabilities, labels)), 4)  # max(|1 − 0.9|, |0 − 0.6|)
+        0.6
+    """
     table = reliability_bins(probabilities, labels, bins=bins, where=where, weights=weights)
     return jnp.abs(table.accuracy - table.confidence).max()
 
@@ -75,7 +124,26 @@ def classwise_calibration_error(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """The mean over classes k of the ECE of pₖ against [y = k]. Shapes: (rows, classes), (rows,) → ()."""
+    """How far every class's probability, not only the highest, is from how often that class is true.
+
+    The mean over classes k of the expected calibration error (ECE) of pₖ against [y = k].
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        bins: B, the number of equal-width bins.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 1; lower is better.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities, labels = jnp.array([[0.6, 0.3, 0.1]]), jnp.array([0])
+        >>> round(float(cue_jax.classwise_calibration_error(probabilities, labels)), 4)  # (0.4 + 0.3 + 0.1) / 3
+        0.2667
+    """
     rows = as_rows(probabilities, labels, where, weights)
     return jax.lax.map(
         lambda column: _mean_gap(_equal_width_bins(rows, column[0], column[1], bins)),
@@ -91,9 +159,27 @@ def equal_mass_calibration_error(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """ECE over bins that hold equally many rows: a row with r of n rows below it is in bin ⌊B·r/n⌋.
+    """How far confidence is from accuracy, for a model whose confidences crowd into a few equal-width bins.
 
-    Rows of equal confidence share a bin. Shapes: (rows, classes), (rows,) → ().
+    The expected calibration error (ECE) over bins that hold equally many rows: a row with r of n rows below it
+    is in bin ⌊B·r/n⌋. Rows of equal confidence share a bin.
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        bins: B, the number of bins.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 1; lower is better.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities = jnp.array([[0.9, 0.1], [0.8, 0.2], [0.7, 0.3], [0.6, 0.4]])
+        >>> error = cue_jax.equal_mass_calibration_error(probabilities, jnp.array([0, 0, 0, 1]), bins=2)
+        >>> round(float(error), 4)  # (|1 − 0.85| + |0.5 − 0.65|) / 2
+        0.15
     """
     rows = as_rows(probabilities, labels, where, weights)
     order = jnp.argsort(rows.confidence)

@@ -9,31 +9,90 @@ from cue_jax.functional.masking import fill, floats, masked_mean, norm
 
 
 def cue_reconstruction(reconstructed: ArrayLike, features: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """The mean of (e′ − e)² over rows and dimensions. Shapes: (rows, ..., width) twice → ().
+    """How far the rebuilt features are from the originals: the term of CUE's loss that keeps them close.
 
-    Summed over dimensions, as the paper writes it, this term drowns the others.
+    The mean of (e′ − e)² over rows and dimensions. Summed over dimensions, as the paper writes it, this term
+    drowns the others.
+
+    Args:
+        reconstructed: e′, shape (rows, ..., width).
+        features: e, of the same shape.
+        where: Shape (rows,). Rows where it is false are ignored.
+
+    Returns:
+        A scalar, at least 0.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> float(cue_jax.cue_reconstruction(jnp.array([[1.0, 2.0]]), jnp.array([[1.0, 0.0]])))  # (0² + 2²) / 2
+        2.0
     """
     squares = jnp.square(fill(floats(reconstructed), where) - fill(floats(features), where))
     return masked_mean(squares.reshape(len(squares), -1).mean(-1), where)
 
 
 def cue_divergence(new_logits: ArrayLike, logits: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """The mean of KL(p′ ‖ p) = Σₖ p′ₖ log(p′ₖ / pₖ), in nats. Shapes: (rows, classes) twice → ()."""
+    """How far the new probabilities are from the frozen model's: the term of CUE's loss that keeps its predictions.
+
+    The mean over rows of the Kullback–Leibler divergence KL(p′ ‖ p) = Σₖ p′ₖ log(p′ₖ / pₖ).
+
+    Args:
+        new_logits: Shape (rows, classes). The logits of p′, from the rebuilt features.
+        logits: Shape (rows, classes). The logits of p, from the frozen model.
+        where: Shape (rows,). Rows where it is false are ignored.
+
+    Returns:
+        A scalar in nats, 0 when p′ = p.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> new, old = jnp.log(jnp.array([[0.5, 0.5]])), jnp.log(jnp.array([[0.8, 0.2]]))
+        >>> round(float(cue_jax.cue_divergence(new, old)), 4)  # (log(0.5 / 0.8) + log(0.5 / 0.2)) / 2
+        0.2231
+    """
     new, old = (jax.nn.log_softmax(fill(floats(each), where)) for each in (new_logits, logits))
     return masked_mean((jnp.exp(new) * (new - old)).sum(-1), where)
 
 
 def cue_entropy(new_logits: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """The mean of −Σₖ p′ₖ log p′ₖ, in nats. Shapes: (rows, classes) → ()."""
+    """How uncertain the new probabilities are: the term that CUE's loss rewards, to lower confidence.
+
+    The mean over rows of −Σₖ p′ₖ log p′ₖ.
+
+    Args:
+        new_logits: Shape (rows, classes). The logits of p′, from the rebuilt features.
+        where: Shape (rows,). Rows where it is false are ignored.
+
+    Returns:
+        A scalar in nats, from 0 to log(classes).
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> round(float(cue_jax.cue_entropy(jnp.zeros((1, 2)))), 4)  # log 2
+        0.6931
+    """
     new = jax.nn.log_softmax(fill(floats(new_logits), where))
     return masked_mean(-(jnp.exp(new) * new).sum(-1), where)
 
 
 def cue_orthogonality(decoder: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """‖I − WWᵀ‖, the Frobenius norm, over the unmasked rows of W. Shapes: (latent, width) → ().
+    """How far the decoder's rows are from orthonormal: the term of CUE's loss that keeps latent dimensions distinct.
 
-    >>> float(cue_orthogonality(jnp.eye(2, 3)))
-    0.0
+    ‖I − WWᵀ‖, the Frobenius norm.
+
+    Args:
+        decoder: W, shape (latent, width).
+        where: Shape (latent,). Rows of W where it is false are ignored.
+
+    Returns:
+        A scalar, at least 0.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> float(cue_jax.cue_orthogonality(jnp.eye(2, 3)))
+        0.0
+        >>> round(float(cue_jax.cue_orthogonality(jnp.array([[1.0, 0.0], [1.0, 0.0]]))), 4)  # √2
+        1.4142
     """
     decoder = fill(floats(decoder), where)
     gram = jnp.matmul(decoder, decoder.T, precision="highest")

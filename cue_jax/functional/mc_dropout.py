@@ -16,9 +16,24 @@ class DropoutScores(NamedTuple):
 
 
 def mc_dropout_scores(probabilities: ArrayLike, *, where: ArrayLike | None = None) -> DropoutScores:
-    """Each row's 1 − max p̄, Σₖ Var(pₖ) and BALD = H(p̄) − mean H(p) in nats; 0 for a masked row.
+    """How uncertain each prediction is, judged from several passes with dropout on.
 
-    p̄ is the mean over passes. Shapes: (rows, passes, classes), `where` (rows,) → three of (rows,).
+    BALD (Bayesian active learning by disagreement) is the part of the entropy H that comes from the passes
+    disagreeing. p̄ is the mean over passes.
+
+    Args:
+        probabilities: Shape (rows, passes, classes).
+        where: Shape (rows,). Rows where it is false get 0.
+
+    Returns:
+        A named tuple of three arrays of shape (rows,): `doubt` = 1 − max p̄, `variance` = Σₖ Var(pₖ) over passes,
+        and `bald` = H(p̄) − mean H(p) in nats.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> scores = cue_jax.mc_dropout_scores(jnp.array([[[1.0, 0.0], [0.0, 1.0]]]))  # Two passes that disagree
+        >>> scores.doubt.item(), scores.variance.item(), round(scores.bald.item(), 4)
+        (0.5, 0.5, 0.6931)
     """
     passes = fill(floats(probabilities), where)
     mean = passes.mean(-2)

@@ -18,10 +18,24 @@ from cue_jax.functional.rows import as_rows
 def accuracy(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
-    """The mean of [argmax p = y]. Shapes: (rows, classes), (rows,) → ().
+    """The share of rows whose most probable class is the true one.
 
-    >>> float(accuracy(jnp.array([[0.9, 0.1], [0.6, 0.4]]), jnp.array([0, 1])))
-    0.5
+    The mean of [argmax p = y].
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 1.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities, labels = jnp.array([[0.9, 0.1], [0.6, 0.4]]), jnp.array([0, 1])
+        >>> float(cue_jax.accuracy(probabilities, labels))
+        0.5
     """
     rows = as_rows(probabilities, labels, where, weights)
     return rows.mean(rows.correct)
@@ -30,9 +44,25 @@ def accuracy(
 def macro_f1(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
-    """The mean over classes of 2·TP / (2·TP + FP + FN). Shapes: (rows, classes), (rows,) → ().
+    """How well the classes are predicted, with a rare class counting as much as a common one.
 
-    A class that is neither a label nor a prediction has no F1 and is left out, as in scikit-learn.
+    The mean over classes of F1 = 2·TP / (2·TP + FP + FN), from the true positives, false positives and false
+    negatives. A class that is neither a label nor a prediction has no F1 and is left out, as in scikit-learn.
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 1; higher is better.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities, labels = jnp.array([[0.9, 0.1], [0.6, 0.4]]), jnp.array([0, 1])
+        >>> round(float(cue_jax.macro_f1(probabilities, labels)), 4)  # (2/3 + 0) / 2
+        0.3333
     """
     rows = as_rows(probabilities, labels, where, weights)
     predicted = jax.nn.one_hot(rows.probabilities.argmax(-1), rows.probabilities.shape[-1])
@@ -43,10 +73,24 @@ def macro_f1(
 def negative_log_likelihood(
     logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
-    """The mean of −log softmax(logits)[y], in nats. Shapes: (rows, classes), (rows,) → ().
+    """How surprised the model is by the true classes: the negative log-likelihood (NLL), or cross-entropy.
 
-    It takes logits because a probability that rounds to 0 has lost its logarithm;
-    log-probabilities are logits too.
+    The mean of −log softmax(logits)[y]. It takes logits because a probability that rounds to 0 has lost its
+    logarithm.
+
+    Args:
+        logits: Shape (rows, classes). Log-probabilities are logits too.
+        labels: Shape (rows,). Each row's true class y, as an index.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar in nats, at least 0; lower is better.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> round(float(cue_jax.negative_log_likelihood(jnp.zeros((1, 2)), jnp.array([0]))), 4)  # −log 0.5
+        0.6931
     """
     rows = as_rows(logits, labels, where, weights)
     gold = jnp.take_along_axis(jax.nn.log_softmax(rows.probabilities), rows.labels[:, None], -1)
@@ -56,18 +100,45 @@ def negative_log_likelihood(
 def brier_score(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
-    """The mean of Σₖ (pₖ − [y = k])², from 0 to 2. Shapes: (rows, classes), (rows,) → ()."""
+    """How far the probabilities are from the true classes, as a squared error.
+
+    The mean of Σₖ (pₖ − [y = k])².
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 2; lower is better.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> float(cue_jax.brier_score(jnp.array([[0.75, 0.25]]), jnp.array([0])))  # 0.25² + 0.25²
+        0.125
+    """
     rows = as_rows(probabilities, labels, where, weights)
     return rows.mean(jnp.square(rows.probabilities - rows.one_hot).sum(-1))
 
 
 def entropy(probabilities: ArrayLike, *, normalize: bool = False, where: ArrayLike | None = None) -> Array:
-    """Each row's −Σₖ pₖ log pₖ, and 0 for a masked row. Shapes: (..., classes) → (...).
+    """How uncertain each prediction is: 0 when it is certain, and highest when it is uniform.
 
-    In nats, or with `normalize` in base K, so that a uniform row scores 1.
+    Each row's −Σₖ pₖ log pₖ.
 
-    >>> float(entropy(jnp.array([0.5, 0.5]), normalize=True))
-    1.0
+    Args:
+        probabilities: Shape (..., classes).
+        normalize: Use the number of classes as the logarithm's base, so that a uniform row scores 1.
+        where: Shape (...). Rows where it is false get 0.
+
+    Returns:
+        Shape (...). In nats, or from 0 to 1 with `normalize`.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> float(cue_jax.entropy(jnp.array([0.5, 0.5]), normalize=True))
+        1.0
     """
     probabilities = fill(floats(probabilities), where)
     nats = (probabilities * -log(probabilities)).sum(-1)

@@ -11,9 +11,25 @@ from cue_jax.functional.rows import WeightedRows, as_rows
 def area_under_risk_coverage(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
-    """AURC: the mean over rows i of the error rate among the rows at least as confident as i.
+    """How often a model errs when it may skip its least confident rows, averaged over how many it skips.
 
-    Shapes: (rows, classes), (rows,) → ().
+    The area under the risk–coverage curve (AURC): the mean over rows i of the error rate among the rows at least
+    as confident as i.
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 1; lower is better.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities, labels = jnp.array([[0.9, 0.1], [0.6, 0.4]]), jnp.array([0, 1])
+        >>> float(cue_jax.area_under_risk_coverage(probabilities, labels))  # (0/1 + 1/2) / 2
+        0.25
     """
     right, wrong, _, last = _ranked(as_rows(probabilities, labels, where, weights))
     mass = right + wrong
@@ -24,9 +40,25 @@ def area_under_risk_coverage(
 def error_detection_auroc(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None, weights: ArrayLike | None = None
 ) -> Array:
-    """The chance that a right row is more confident than a wrong one, a tie counting half.
+    """How well confidence tells right predictions from wrong ones.
 
-    It is 0.5 without a row of each kind. Shapes: (rows, classes), (rows,) → ().
+    The area under the ROC curve (AUROC): the chance that a right row is more confident than a wrong one, a tie
+    counting half.
+
+    Args:
+        probabilities: Shape (rows, classes).
+        labels: Shape (rows,). Each row's true class y, as an index.
+        where: Shape (rows,). Rows where it is false are ignored.
+        weights: Shape (rows,). How many times each row counts.
+
+    Returns:
+        A scalar from 0 to 1; higher is better. It is 0.5 without a row of each kind.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> probabilities = jnp.array([[0.9, 0.1], [0.8, 0.2], [0.7, 0.3], [0.6, 0.4]])
+        >>> float(cue_jax.error_detection_auroc(probabilities, jnp.array([0, 1, 0, 1])))  # 3 of 4 pairs
+        0.75
     """
     right, wrong, first, last = _ranked(as_rows(probabilities, labels, where, weights))
     so_far = jnp.cumsum(right)

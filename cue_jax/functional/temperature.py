@@ -13,14 +13,24 @@ LOWEST, HIGHEST = 1 / _STEPS_PER_UNIT, _STEPS / _STEPS_PER_UNIT
 
 
 def search_temperature(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """The T in 0.01, 0.02, …, 10 nearest the minimum of the NLL of softmax(logits / T).
+    """The temperature to divide logits by, so that their probabilities fit the labels best.
 
+    It is the T in 0.01, 0.02, …, 10 nearest the minimum of the negative log-likelihood (NLL) of softmax(logits / T).
     The NLL is convex in 1/T, so ten bisections on the sign of its slope replace 1,000 evaluations.
-    Where every T is as good (no rows, or equal logits) the answer is 1.
-    Shapes: (rows, classes), (rows,) → ().
 
-    >>> round(float(search_temperature(jnp.array([[8.0, 0.0]] * 4), jnp.array([0, 0, 0, 1]))), 2)
-    7.28
+    Args:
+        logits: Shape (rows, classes). Use rows that the model was not trained on.
+        labels: Shape (rows,). Each row's true class y, as an index.
+        where: Shape (rows,). Rows where it is false are ignored.
+
+    Returns:
+        The scalar T; above 1 it lowers confidence. Where every T is as good (no rows, or equal logits) it is 1.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> logits, labels = jnp.array([[8.0, 0.0]] * 4), jnp.array([0, 0, 0, 1])
+        >>> round(float(cue_jax.search_temperature(logits, labels)), 2)  # Odds of 3 to 1 need 8 / T = log 3
+        7.28
     """
     rows = as_rows(logits, labels, where, None)
     logits = jax.lax.stop_gradient(rows.probabilities)

@@ -12,7 +12,13 @@ from cue_jax.functional.masking import ratio
 
 
 class Loss(NamedTuple):
-    """A batch's loss, the scalar terms to log beside it, and its logits."""
+    """What an objective or a plug-in returns for one batch.
+
+    Attributes:
+        value: The scalar that training minimises.
+        terms: Scalars to log beside it, by name. A step from `make_train_step` adds "gradient_norm".
+        logits: Shape (rows, classes). The batch's logits.
+    """
 
     value: Array
     terms: dict[str, Array]
@@ -22,12 +28,30 @@ class Loss(NamedTuple):
 def make_train_step(
     loss: Callable[..., Loss], optimizer: optax.GradientTransformation, *, axis_name: str | None = None
 ) -> Callable[..., tuple[Any, optax.OptState, Loss]]:
-    """A pure `step(weights, optimizer_state, batch, key, *frozen)` → (weights, optimizer_state, `Loss`).
+    """Build one step of optimisation, for a training loop of your own.
 
-    `loss` is an objective, whose weights are the classifier, or a plug-in, which takes the frozen
-    head as well. Under `jax.jit` the step spans whatever devices its arguments are on. Under
-    `jax.pmap`, pass the axis name: the loss is then that of the whole batch, and each device
-    draws its own noise.
+    Under `jax.jit` the step spans whatever devices its arguments are on.
+
+    Args:
+        loss: An objective, whose weights are the classifier, or a plug-in, which takes the frozen head as well.
+            It is called as `loss(weights, batch, key, *frozen, axis_name=axis_name)` and returns a `Loss`.
+        optimizer: Any Optax optimiser.
+        axis_name: Under `jax.pmap`, the name of its axis. The loss is then that of the whole batch, and each
+            device draws its own noise.
+
+    Returns:
+        A pure `step(weights, optimizer_state, batch, key, *frozen)` → (weights, optimizer_state, `Loss`).
+        The `Loss` is from before the update, with "gradient_norm" added to its terms.
+
+    Example:
+        >>> import cue_jax, jax, jax.numpy as jnp, optax
+        >>> def squared_error(weight, target, key, *, axis_name=None):
+        ...     return cue_jax.Loss((weight - target) ** 2, terms={}, logits=jnp.zeros((1, 2)))
+        >>> optimizer, weight = optax.sgd(0.25), jnp.array(0.0)
+        >>> step = jax.jit(cue_jax.make_train_step(squared_error, optimizer))
+        >>> weight, state, loss = step(weight, optimizer.init(weight), 3.0, None)
+        >>> float(loss.value), float(loss.terms["gradient_norm"]), float(weight)
+        (9.0, 6.0, 1.5)
     """
 
     def step(

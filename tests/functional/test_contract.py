@@ -1,7 +1,5 @@
 """What every pure function promises: jit, vmap, masks, and finite gradients on degenerate batches."""
 
-import inspect
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,10 +54,9 @@ CASES = {name: (getattr(cue_jax, name), (PROBABILITIES, LABELS), False) for name
 every_function = pytest.mark.parametrize("name", CASES)
 
 
-def test_every_public_pure_function_is_covered_and_documents_its_shapes():
+def test_every_public_pure_function_is_covered():
     pure = {name for name in cue_jax.__all__ if ".functional." in getattr(cue_jax, name).__module__}
     assert pure == set(CASES)
-    assert all("Shapes:" in inspect.getdoc(getattr(cue_jax, name)) for name in pure)
 
 
 @every_function
