@@ -1,3 +1,5 @@
+from .calibration.calibrator import Calibrator as Calibrator
+from .calibration.evidence import Evidence as Evidence
 from .calibration.guarantees import Guarantees as Guarantees
 from .config.paper_sweeps import cme_sweep as cme_sweep
 from .config.paper_sweeps import cue_sweep as cue_sweep
@@ -11,6 +13,7 @@ from .data.options import ReadOptions as ReadOptions
 from .data.splits import Data as Data
 from .errors import InputError as InputError
 from .errors import TrainingError as TrainingError
+from .estimator import CalibratedClassifier as CalibratedClassifier
 from .explanation.results import Explanation as Explanation
 from .explanation.results import Word as Word
 from .functional.calibration import classwise_calibration_error as classwise_calibration_error
@@ -31,6 +34,8 @@ from .functional.metrics import brier_score as brier_score
 from .functional.metrics import entropy as entropy
 from .functional.metrics import macro_f1 as macro_f1
 from .functional.metrics import negative_log_likelihood as negative_log_likelihood
+from .functional.probe import apply_probe as apply_probe
+from .functional.probe import fit_probe as fit_probe
 from .functional.selective import area_under_risk_coverage as area_under_risk_coverage
 from .functional.selective import error_detection_auroc as error_detection_auroc
 from .functional.temperature import search_temperature as search_temperature
@@ -52,7 +57,12 @@ from .methods.step import Loss as Loss
 from .methods.step import make_train_step as make_train_step
 from .model import Model as Model
 from .model import load as load
+from .models.classifier import Classifier as Classifier
+from .models.classifier import Head as Head
+from .models.inputs import Batch as Batch
 from .prediction.predictions import Prediction as Prediction
+from .report.plotting import plot_reliability as plot_reliability
+from .report.plotting import plot_risk_coverage as plot_risk_coverage
 from .report.results import Results as Results
 from .workflows.calibrate import calibrate as calibrate
 from .workflows.evaluate import evaluate as evaluate

@@ -3,13 +3,21 @@
 import difflib
 from collections.abc import Iterable
 
+from cue_jax.spelling import for_caller
+
 
 class InputError(Exception):
     """A wrong call or bad input. The message names the cause and, where there is one, the fix."""
 
+    def __init__(self, message: str = "") -> None:
+        super().__init__(for_caller(message))
+
 
 class TrainingError(RuntimeError):
     """Training cannot go on. The last good checkpoint is intact."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(for_caller(message))
 
 
 class Interrupted(TrainingError):

@@ -57,11 +57,15 @@ class Model:
         self._predictor = predictor
 
     def __repr__(self) -> str:
-        return f"Model({self._predictor.name!r}, labels={self.labels}, method={self._predictor.calibration.method!r})"
+        return f"Model({self._name!r}, labels={self.labels}, method={self._predictor.calibration.method!r})"
 
     def __deepcopy__(self, _: Any) -> "Model":
         """It never changes, so scikit-learn's clones share one set of weights."""
         return self
+
+    @property
+    def _name(self) -> str:
+        return self._predictor.name
 
     @property
     def labels(self) -> tuple[str, ...]:

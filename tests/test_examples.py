@@ -1,7 +1,7 @@
 import json
 import runpy
 
-from tests.support import FIXTURES, ROOT
+from tests.support import FIXTURES, ROOT, finish, start_command
 
 
 def printed(capsys, name, *arguments):
@@ -32,3 +32,19 @@ def test_a_users_own_objective_gets_its_flags_and_its_log(command, labelled_file
         "focus": 3,
     }
     assert '"focal"' in (tmp_path / "training_log.jsonl").read_text()
+
+
+def test_a_users_own_calibrator_beats_a_temperature_on_a_shifted_prior(capsys):
+    figures = printed(capsys, "own_calibrator.py")
+    assert figures["prior_shift"] < 0.85 * figures["temperature"] < 0.85 * figures["raw"]
+
+
+def test_a_users_own_calibrator_gets_its_flags_and_needs_its_class_to_predict(command, config_file, tmp_path):
+    config, run = tmp_path / "own.py", tmp_path / "run"
+    example = (ROOT / "examples" / "own_calibrator.py").read_text()
+    config.write_text(example + config_file.read_text().replace("epochs=3,", "epochs=1, calibrator=PriorShift(),"))
+    command("train", "--config", config, "--plugin", "none", "--calibrator.rounds", 2, "--out", run)
+    stored = json.loads((run / "calibration.json").read_text())
+    assert (stored["method"], stored["calibrators"]["prior_shift"]["settings"]) == ("prior_shift", {"rounds": 2})
+    assert "%" in command("predict", "--model", run, "--text", "Fine").output
+    assert "Define or import its class" in finish(start_command("predict", "--model", run, "--text", "Fine"), 2)[1]

@@ -10,9 +10,8 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.assessment import highlights
-from cue_jax.assessment.scoring import Scored
+from cue_jax.assessment.scoring import Encoded, Scored
 from cue_jax.calibration.state import RAW, Calibration
-from cue_jax.data.examples import Examples
 from cue_jax.data.writing import write_records
 from cue_jax.devices import hosts
 from cue_jax.model import Model
@@ -20,6 +19,7 @@ from cue_jax.prediction.predictor import Predictor
 from cue_jax.report.page import report_page
 from cue_jax.report.results import Details, Results
 from cue_jax.runs import run_folder
+from cue_jax.spelling import for_caller
 from cue_jax.statistics.label_order import better_order
 from cue_jax.statistics.rates import rate_interval
 from cue_jax.statistics.summary import summarise
@@ -27,14 +27,17 @@ from cue_jax.statistics.summary import summarise
 logger = logging.getLogger(__name__)
 
 
-def label_order_warnings(examples: Examples, predicted: np.ndarray) -> list[str]:
-    found = better_order(predicted, examples.labels, len(examples.classes)) if examples.labelled_by_number else None
+def label_order_warnings(*parts: Encoded) -> list[str]:
+    """For the parts of one file together."""
+    examples, labels = parts[0].examples, np.concatenate([part.examples.labels for part in parts])
+    predicted = np.concatenate([part.evidence.logits.argmax(-1) for part in parts])
+    found = better_order(predicted, labels, len(examples.classes)) if examples.labelled_by_number else None
     if found is None:
         return []
     label_map = ",".join(f"{label}={examples.classes[meant]}" for label, meant in enumerate(found[0]))
     return [
         f"The labels may be numbered in another order than the model's: accuracy is "
-        f"{(predicted == examples.labels).mean():.0%}, and would be {found[1]:.0%} with --label-map '{label_map}'."
+        f"{(predicted == labels).mean():.0%}, and would be {found[1]:.0%} with --label-map '{label_map}'."
     ]
 
 
@@ -52,7 +55,7 @@ def assess(
     """With a folder, the results are written to it. `not_held_out` names the rules that the test rows set."""
     calibration, test, has_fitted = predictor.calibration, splits["test"], command != "evaluate"
     for warning in (*(calibration.warnings if has_fitted else ()), *warnings):
-        logger.warning("%s", warning)
+        logger.warning("%s", for_caller(warning))
     metrics = {
         "format": run_folder.FORMAT,
         "command": command,

@@ -39,10 +39,12 @@ class Calibrator(abc.ABC):
         name: The calibrator's key in `metrics.json`, and how a saved run finds the class again.
         features: What it reads beside the logits: "head_input", and the mean token states "lower", "middle"
             and "upper". With none, it also serves saved logits.
+        needs_classes: True if it treats classes differently, and so cannot serve multiple choice.
     """
 
     name: ClassVar[str]
     features: ClassVar[tuple[str, ...]] = ()
+    needs_classes: ClassVar[bool] = False
 
     @abc.abstractmethod
     def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:

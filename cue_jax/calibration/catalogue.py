@@ -1,6 +1,8 @@
 """The calibrators and rules by name, for the command line and for saved runs."""
 
 from cue_jax.calibration.calibrator import Calibrator
+from cue_jax.calibration.calibrators.matrix import Matrix
+from cue_jax.calibration.calibrators.probe import Probe
 from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.calibration.rule import Rule
@@ -8,7 +10,7 @@ from cue_jax.calibration.rules.abstention import Abstention
 from cue_jax.calibration.rules.label_sets import LabelSets
 
 # The simplest first, which is the order in which `auto` prefers them.
-CALIBRATORS: dict[str, type[Calibrator]] = {kind.name: kind for kind in (Temperature,)}
+CALIBRATORS: dict[str, type[Calibrator]] = {kind.name: kind for kind in (Temperature, Matrix, Probe)}
 RULES: dict[str, type[Rule]] = {kind.name: kind for kind in (Abstention, LabelSets)}
 
 

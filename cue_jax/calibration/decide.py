@@ -28,7 +28,8 @@ class Policy(NamedTuple):
 
 def decide(policy: Policy, evidence: Evidence) -> dict[str, Array]:
     """Each row's "label", "probabilities" and "abstain", and whatever else the rules give. It is pure JAX."""
-    probabilities = jax.nn.softmax(policy.logits(evidence).astype(float))
+    evidence = evidence._replace(logits=policy.logits(evidence))
+    probabilities = jax.nn.softmax(evidence.logits.astype(float))
     decisions = {"label": probabilities.argmax(-1), "probabilities": probabilities}
     abstain = jnp.zeros(len(probabilities), bool)
     for fitted in policy.rules:
@@ -42,7 +43,10 @@ _decide = jax.jit(decide)
 
 def decide_rows(policy: Policy, evidence: Evidence) -> Decisions:
     """`decide` for any number of rows, in float64, where confident rows do not all round to 1."""
+    if policy.calibrator is not None:
+        # The calibrator runs apart, in float32 as when it was measured: 64 bits would change its random numbers.
+        evidence = evidence._replace(logits=policy.calibrator.logits(evidence))
     # A TPU has no float64 of its own.
     device = jax.local_devices(backend="cpu")[0] if jax.default_backend() == "tpu" else None
     with jax.enable_x64(True), jax.default_device(device):
-        return over_rows(functools.partial(_decide, policy), with_features(evidence, policy.features))
+        return over_rows(functools.partial(_decide, Policy(None, policy.rules)), with_features(evidence, ()))

@@ -1,58 +1,90 @@
 """The one way to fit a calibration, which `train`, `calibrate`, `sweep` and the estimator share."""
 
 import dataclasses
-import logging
 from collections.abc import Callable
 
 import numpy as np
 
 from cue_jax.calibration.calibrator import Context, Weights, fit_calibrator
 from cue_jax.calibration.calibrators.plugin import PluginCalibrator
-from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.catalogue import rules_for
+from cue_jax.calibration.choice import OutOfFold, clearly_better, out_of_fold, simplest_unbeaten
 from cue_jax.calibration.decide import decide_rows
 from cue_jax.calibration.evidence import LabelledEvidence
 from cue_jax.calibration.guarantees import Guarantees
+from cue_jax.calibration.plan import Plan
 from cue_jax.calibration.rule import Calibrated, FittedRule
 from cue_jax.calibration.state import TEMPERATURE, Calibration
 from cue_jax.functional.temperature import HIGHEST
 from cue_jax.methods.plugin import Plugin
-from cue_jax.statistics.summary import clearly_better
-
-logger = logging.getLogger(__name__)
+from cue_jax.statistics.summary import log_losses, probabilities_of
 
 _FEW_ROWS = 100
 
 
 def fit(
     blank: Calibration,
+    plan: Plan,
     fitting: LabelledEvidence,
     rule_rows: LabelledEvidence | None = None,
     *,
     guarantees: Guarantees | None = None,
-    plugin: Plugin | None = None,
     train_plugin: Callable[[Plugin], Weights] | None = None,
+    plugin_has_own_rows: bool = False,
     seed: int = 0,
 ) -> Calibration:
-    context = Context(seed, fitting.groups, (blank.texts_per_row or 1) > 2, train_plugin)
-    calibration = blank.with_calibrator(fit_calibrator(Temperature(), fitting, context))
-    method, rows, warnings = TEMPERATURE, {"fit": len(fitting.labels)}, [_about_temperature(calibration, fitting)]
-    if plugin is not None:
-        adapter = PluginCalibrator(plugin=plugin.tuned(calibration.temperature or 1))
+    """Fit the plan's calibrators and choose one on `fitting`, then set the rules on `rule_rows`.
+
+    A plug-in takes too long to train for each fold, so it can be chosen only if other rows trained it.
+    """
+    context, calibration = Context(seed, fitting.groups, (blank.texts_per_row or 1) > 2, train_plugin), blank
+    for calibrator in plan.calibrators:
+        calibration = calibration.with_calibrator(fit_calibrator(calibrator, fitting, context))
+    if plan.plugin is not None:
+        adapter = PluginCalibrator(plugin=plan.plugin.tuned(calibration.temperature or 1))
         calibration = calibration.with_calibrator(fit_calibrator(adapter, fitting, context))
-        logits = calibration.all_logits(fitting.evidence)
-        if clearly_better(logits[plugin.name], logits[TEMPERATURE], fitting.labels, seed):
-            method = plugin.name
-    calibration, rules = dataclasses.replace(calibration, method=method), []
-    if rule_rows is not None and guarantees is not None:
-        rows["rules"] = len(rule_rows.labels)
-        seen, unseen = (
-            Calibrated(decide_rows(calibration.policy, own.evidence)["probabilities"], own.labels)
-            for own in (fitting, rule_rows)
-        )
-        rules = [FittedRule(rule, rule.fit(seen, unseen)) for rule in rules_for(guarantees)]
-    warnings += [own.rule.shortfall(own.weights) for own in rules]
-    return dataclasses.replace(calibration, rules=tuple(rules), rows=rows, warnings=tuple(filter(None, warnings)))
+
+    if plan.method is None:
+        unseen = out_of_fold(plan.calibrators, fitting, context)
+        calibration = _choose(calibration, unseen, plan.plugin if plugin_has_own_rows else None)
+    else:
+        # The rules look for a threshold among the confidences to expect, and a fit is too sure of its own rows.
+        flexible = [own for own in plan.calibrators[1:] if rule_rows is not None]
+        unseen = out_of_fold(flexible, fitting, context) if flexible else OutOfFold(fitting, {})
+        calibration = dataclasses.replace(calibration, method=plan.method)
+    warnings = filter(None, [_about_temperature(calibration, fitting)])
+    calibration = dataclasses.replace(calibration, rows={"fit": len(fitting.labels)}, warnings=tuple(warnings))
+    return (
+        calibration
+        if rule_rows is None or guarantees is None
+        else _with_rules(calibration, unseen, rule_rows, guarantees)
+    )
+
+
+def _choose(calibration: Calibration, unseen: OutOfFold, plugin: Plugin | None) -> Calibration:
+    rows, logits = unseen.rows, dict(unseen.logits)
+    candidates = dict(logits)
+    if plugin is not None:
+        logits[plugin.name] = calibration.calibrators[plugin.name].logits(rows.evidence)
+        # It was tuned to the temperature that these rows fitted, so it has to beat that one too.
+        if clearly_better(logits[plugin.name], calibration.calibrators[TEMPERATURE].logits(rows.evidence), rows):
+            candidates = logits
+    losses = {name: float(log_losses(own, rows.labels).mean()) for name, own in logits.items()}
+    return dataclasses.replace(calibration, method=simplest_unbeaten(candidates, rows), choice=losses)
+
+
+def _with_rules(
+    calibration: Calibration, unseen: OutOfFold, rule_rows: LabelledEvidence, guarantees: Guarantees
+) -> Calibration:
+    expected = unseen.logits.get(calibration.method)
+    if expected is None:
+        expected = calibration.calibrators[calibration.method].logits(unseen.rows.evidence)
+    fitting = Calibrated(probabilities_of(expected), unseen.rows.labels)
+    setting = Calibrated(decide_rows(calibration.policy, rule_rows.evidence)["probabilities"], rule_rows.labels)
+    rules = tuple(FittedRule(rule, rule.fit(fitting, setting)) for rule in rules_for(guarantees))
+    shortfalls = filter(None, (own.rule.shortfall(own.weights) for own in rules))
+    rows = {**calibration.rows, "rules": len(rule_rows.labels)}
+    return dataclasses.replace(calibration, rules=rules, rows=rows, warnings=(*calibration.warnings, *shortfalls))
 
 
 def _about_temperature(calibration: Calibration, fitting: LabelledEvidence) -> str | None:
@@ -63,6 +95,6 @@ def _about_temperature(calibration: Calibration, fitting: LabelledEvidence) -> s
     if temperature >= HIGHEST:
         return (
             f"The temperature reached its upper bound, {temperature:g}: on the {rows} the model's confidence says "
-            "little or points the wrong way. Check that the labels match the model's. No prediction changes."
+            "little or points the wrong way. Check that the labels match the model's."
         )
-    return f"The temperature rests on only {rows}; a few hundred give a steadier one." if count < _FEW_ROWS else None
+    return f"The calibration rests on only {rows}; a few hundred give a steadier one." if count < _FEW_ROWS else None

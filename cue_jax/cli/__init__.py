@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from cue_jax.cli.signals import signal_behind, signals_unwind
 from cue_jax.errors import InputError, Interrupted, TrainingError, suggestion
+from cue_jax.spelling import with_flags
 
 COMMANDS = {
     "train": "Fine-tune a classifier, calibrate it and evaluate it.",
@@ -51,7 +52,7 @@ def run(arguments: Sequence[str]) -> int:
     from cue_jax.cli.messages import messages_on_standard_error
 
     logger = logging.getLogger("cue_jax")
-    with messages_on_standard_error(), signals_unwind():
+    with messages_on_standard_error(), signals_unwind(), with_flags():
         try:
             if command not in COMMANDS:
                 raise InputError(f"There is no command {command!r}. {suggestion(command, COMMANDS)}")

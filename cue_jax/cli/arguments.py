@@ -76,7 +76,7 @@ class Typed:
 
 @_options
 class Calibrate:
-    """Calibrate a trained classifier, choose when it abstains, and report on rows that neither step saw."""
+    """Calibrate a trained classifier, choose when it abstains, and report on rows that did not fit it."""
 
     model: Text = None
     """A fine-tuned classifier: a run folder, a Hugging Face folder or a hub name."""
@@ -86,6 +86,8 @@ class Calibrate:
     """In place of --model and --data: any model's logits and labels, as JSON Lines or .npz."""
     out: str
     """The folder for the calibrated model and its report."""
+    calibrator: Literal["auto", "temperature", "matrix", "probe", "cue"] = "auto"
+    """auto takes the simplest that no other clearly beats. Only temperature is sure to change no label."""
     guarantees: Guarantees
     reading: ReadOptions
     running: Running
@@ -119,7 +121,7 @@ class Predict:
     data: Text = None
     """CSV, TSV, JSON, JSON Lines, xlsx, Parquet, or plain text with a row a line."""
     logits: Text = None
-    """In place of --data: saved logits, to apply the run's temperature and rules to."""
+    """In place of --data: saved logits, to apply the run's calibration and rules to."""
     out: Text = None
     """A .jsonl or .csv file, or - for JSON Lines on standard output. Default: print for reading."""
     typed: Typed

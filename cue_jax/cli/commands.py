@@ -23,7 +23,7 @@ def _calibrate(given: arguments.Calibrate, shows: bool) -> None:
     from cue_jax.report.terminal import show_results
     from cue_jax.workflows.calibrate import calibrate
 
-    options = vars(given.guarantees) | vars(given.running)
+    options: dict[str, Any] = {"calibrator": given.calibrator} | vars(given.guarantees) | vars(given.running)
     results = calibrate(given.model, given.data, out=given.out, logits=given.logits, reading=given.reading, **options)
     if shows:
         show_results(results)

@@ -29,6 +29,9 @@ class Choices:
     """Replace the config's objective: cross_entropy, cme, confidence_hinge, manifold_mixup or saliency_mixup."""
     plugin: str | None = None
     """Replace the config's plug-in: cue, cue_released, bayesian or none."""
+    calibrator: str | None = None
+    """Replace the config's calibrator: auto, temperature, matrix, probe, or the plug-in's name, such as cue.
+    Only temperature is sure to change no label."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Arguments:
 def run(command: str, arguments: Sequence[str]) -> None:
     # These decide which other options there are.
     first = argparse.ArgumentParser("cue-jax train", add_help=False, allow_abbrev=False)
-    for name in ("config", "objective", "plugin"):
+    for name in ("config", "objective", "plugin", "calibrator"):
         first.add_argument(f"--{name}")
     chosen = first.parse_known_args(arguments)[0]
     wants_help = {"-h", "--help"} & set(arguments)
@@ -52,6 +55,8 @@ def run(command: str, arguments: Sequence[str]) -> None:
     config = run_config(chosen.config, Config) if chosen.config else Config()
     config = _with_method(config, "objective", chosen.objective, OBJECTIVES)
     config = _with_method(config, "plugin", chosen.plugin, {**PLUGINS, "none": type(None)})
+    if chosen.calibrator is not None:
+        config = dataclasses.replace(config, calibrator=chosen.calibrator)
 
     parsed = tyro.cli(
         Arguments,

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.config.training import Config
 from cue_jax.errors import require
 from cue_jax.methods.cross_entropy import CrossEntropy
@@ -20,12 +21,21 @@ class Method:
     afterwards: Plugin | MCDropout | None = None
     temperature: bool = False
     """Report the probabilities after temperature scaling."""
+    calibrator: str | Calibrator | None = None
+    """Report the probabilities after this calibrator, such as "probe", fitted on dev."""
     max_seeds: int | None = None
     """For a costly method: use only the first few seeds."""
 
     def __post_init__(self) -> None:
         require(self.objectives, "A method needs at least one objective.")
-        require(not (self.temperature and self.afterwards), "A method takes `temperature` or `afterwards`, not both.")
+        require(
+            sum(map(bool, (self.temperature, self.afterwards, self.calibrator))) < 2,
+            "A method takes at most one of `temperature`, `afterwards` and `calibrator`.",
+        )
+
+    @property
+    def _only_finetunes(self) -> bool:
+        return not (self.temperature or self.afterwards or self.calibrator)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,7 +43,7 @@ class Sweep:
     """Every method in every setting, with every seed."""
 
     settings: Mapping[str, Config]
-    """A task and a backbone each. The methods replace a config's objective and plug-in; its seed fixes the splits."""
+    """A task and a backbone each. Methods replace its objective, plug-in and calibrator; its seed fixes the splits."""
     methods: Mapping[str, Method]
     """The first is the baseline."""
     seeds: Sequence[int] = (0, 1, 2)

@@ -3,10 +3,12 @@
 import dataclasses
 import hashlib
 import json
+import os
 from typing import Annotated, Any, Literal
 
 import tyro
 
+from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.splits import Data
@@ -43,6 +45,8 @@ class Config:
     data: Data = dataclasses.field(default_factory=Data)
     objective: Objective = dataclasses.field(default_factory=CrossEntropy)
     plugin: Plugin | None = None
+    calibrator: str | Calibrator = "auto"
+    """auto, temperature, matrix, probe, or the plug-in's name. Only temperature is sure to change no label."""
     epochs: int = 3
     """The most passes over the training split."""
     patience: int | None = 2
@@ -76,6 +80,8 @@ class Config:
     logging: Annotated[Logging, tyro.conf.OmitArgPrefixes] = dataclasses.field(default_factory=Logging)
 
     def __post_init__(self) -> None:
+        # A path, or a loaded Model, stands for its name.
+        object.__setattr__(self, "model", getattr(self.model, "_name", None) or os.fspath(self.model))
         for name in ("epochs", "patience", "batch_size", "accumulation", "learning_rate", "clip_norm"):
             require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be above 0.")
         choices = {
@@ -96,7 +102,7 @@ def describe(settings: Any) -> Any:
     """Settings as JSON values. A method also records its class's name."""
     if not dataclasses.is_dataclass(settings):
         return json.loads(json.dumps(settings, default=repr))
-    kind = {"kind": type(settings).__name__} if isinstance(settings, Objective | Plugin) else {}
+    kind = {"kind": type(settings).__name__} if isinstance(settings, Objective | Plugin | Calibrator) else {}
     return kind | {field.name: describe(getattr(settings, field.name)) for field in dataclasses.fields(settings)}
 
 
@@ -104,7 +110,7 @@ def changed(settings: Any) -> Any:
     """`describe`, less the fields at their defaults, so that a field added by a later release changes nothing."""
     if not dataclasses.is_dataclass(settings):
         return describe(settings)
-    kind = {"kind": type(settings).__name__} if isinstance(settings, Objective | Plugin) else {}
+    kind = {"kind": type(settings).__name__} if isinstance(settings, Objective | Plugin | Calibrator) else {}
     own = {field.name: field for field in dataclasses.fields(settings)}
     return kind | {
         name: changed(getattr(settings, name))

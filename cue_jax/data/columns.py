@@ -132,10 +132,12 @@ class _Finder:
         for names in groups:
             if set(map(_key, names)) & set(self.keys):
                 return self._only(names, role)
+        otherwise = ", and add --header False if the first row is data."
+        if self.table.in_memory:
+            otherwise = ", or pass `labels`." if role == "label" else ", or pass that column alone."
         raise InputError(
             f"{self.table.name} has no {role} column with a usual name; its columns are "
-            f"{listing(map(repr, self.table.header))}. Name it with --{role}-column, "
-            "and add --header False if the first row is data."
+            f"{listing(map(repr, self.table.header))}. Name it with --{role}-column{otherwise}"
         )
 
     def _only(self, names: Sequence[str], role: str) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cue_jax.data.columns import Texts
+from cue_jax.data.packing import counted_within
 from cue_jax.errors import require
 
 
@@ -15,21 +16,40 @@ def text_groups(texts: Sequence[Texts]) -> np.ndarray:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-def partition(texts: Sequence[Texts], shares: Sequence[float], seed: int, source: str) -> list[np.ndarray]:
-    """Seeded parts of about these shares, none empty."""
+def partition(
+    texts: Sequence[Texts], shares: Sequence[float], seed: int, source: str, labels: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """`cut`, by these rows' texts."""
     groups = text_groups(texts)
-    distinct = _require_enough(groups, len(shares), source)
-    ranks = np.random.default_rng(seed).permutation(distinct)[groups]
-    ends = np.cumsum(np.bincount(ranks))
-    cuts = [0]
+    distinct = groups.max() + 1
+    require(
+        distinct >= len(shares), f"{source} has {distinct} distinct row(s), too few to cut into {len(shares)} parts."
+    )
+    return cut(groups, shares, seed, labels)
+
+
+def cut(groups: np.ndarray, shares: Sequence[float], seed: int, labels: np.ndarray | None = None) -> list[np.ndarray]:
+    """Seeded parts of about these shares, none empty. With `labels`, each part gets its share of every class."""
+    _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
+    generator = np.random.default_rng(seed)
+    ranks = generator.permutation(len(firsts))
+    if labels is not None:
+        ranks = _interleaved(ranks, np.bincount(groups), labels[firsts], generator)
+    ranks = ranks[groups]
+    ends, cuts = np.cumsum(np.bincount(ranks)), [0]
     for part, share in enumerate(np.cumsum(shares)[:-1], 1):
         wanted = int(np.searchsorted(ends, round(share * len(groups)), side="right"))
-        cuts.append(min(max(wanted, cuts[-1] + 1), distinct - len(shares) + part))
+        cuts.append(min(max(wanted, cuts[-1] + 1), len(firsts) - len(shares) + part))
     parts = np.searchsorted(cuts[1:], ranks, side="right")
     return [np.flatnonzero(parts == part) for part in range(len(shares))]
 
 
-def _require_enough(groups: np.ndarray, parts: int, source: str) -> int:
-    distinct = int(groups.max()) + 1
-    require(distinct >= parts, f"{source} has {distinct} distinct row(s), too few to cut into {parts} parts.")
-    return distinct
+def _interleaved(
+    ranks: np.ndarray, sizes: np.ndarray, labels: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """New ranks, by how far through its own class a group comes, so that any stretch holds every class's share."""
+    order = np.argsort(ranks)
+    sizes, labels = sizes[order], labels[order]
+    totals = np.bincount(labels, sizes)
+    progress = (counted_within(labels, sizes) + generator.random(len(totals))[labels] * sizes) / totals[labels]
+    return np.argsort(order[np.argsort(progress)])

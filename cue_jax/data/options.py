@@ -35,7 +35,7 @@ class ReadOptions:
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError as error:
-            raise InputError(f"--encoding {self.encoding} is not a known text encoding.") from error
+            raise InputError(f"{self.encoding!r}, given for --encoding, is not a known text encoding.") from error
 
     @property
     def delimiter(self) -> str | None:

@@ -1,27 +1,51 @@
 """Where a training run's splits come from."""
 
 import dataclasses
+import hashlib
 import logging
+import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from cue_jax import files
 from cue_jax.data.cutting import partition
 from cue_jax.data.examples import Examples, read_examples
+from cue_jax.data.formats import memory
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import open_table
 from cue_jax.data.table import Table
 from cue_jax.data.tasks import TASKS
 from cue_jax.errors import require, suggestion
+from cue_jax.spelling import for_caller
 
 logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "dev", "test", "ood", "ood_dev")
 
 
+class _NamedTable(str):
+    """A table in memory, as a name made from its content. Settings are compared, hashed and saved by such names."""
+
+    table: Table
+
+    def __new__(cls, rows: Any) -> "_NamedTable":
+        if isinstance(rows, str):  # As when it is copied or unpickled.
+            return super().__new__(cls, rows)
+        table = memory.read(rows, "a table in `Data`")
+        content = repr([table.header, table.class_names, *table.rows()]).encode(errors="backslashreplace")
+        name = super().__new__(cls, f"table {hashlib.sha256(content).hexdigest()[:8]}")
+        name.table = dataclasses.replace(table, name=str(name))
+        return name
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Data:
-    """A benchmark from the hub, local files, or both: a file replaces the hub's split."""
+    """A benchmark from the hub, local files, or both: a file replaces the hub's split.
+
+    From Python, a table in memory can take the place of any file.
+    """
 
     task: str | None = None
     """cola, emotion, goemotions, mnli, qqp, snli, sst2 or swag."""
@@ -41,6 +65,9 @@ class Data:
     """The share of the training file that is cut for each missing split."""
 
     def __post_init__(self) -> None:
+        for name in SPLITS:
+            if (given := getattr(self, name)) is not None and not isinstance(given, str):
+                object.__setattr__(self, name, os.fspath(given) if files.is_path(given) else _NamedTable(given))
         require(
             self.task is None or self.task in TASKS,
             f"There is no task {self.task!r}. {suggestion(str(self.task), TASKS)}",
@@ -58,7 +85,7 @@ def load_splits(data: Data, options: ReadOptions, seed: int) -> dict[str, Exampl
     for name in SPLITS:
         table: Table
         if (path := getattr(data, name)) is not None:
-            table, own_options = open_table(path, options, labelled=True), options
+            table, own_options = open_table(getattr(path, "table", path), options, labelled=True), options
         elif task and not data.train and name in task.splits and not (name == "ood_dev" and data.ood):
             from cue_jax.data import hub
 
@@ -79,7 +106,7 @@ def load_splits(data: Data, options: ReadOptions, seed: int) -> dict[str, Exampl
             splits[fitted], splits[reported] = (whole[np.arange(half, len(whole), 2)] for half in (0, 1))
             logger.info("%s: even rows are the %s split and odd rows the %s split.", whole.source, fitted, reported)
     if task and task.note and not data.ood:
-        logger.info(task.note)
+        logger.info(for_caller(task.note))
     if missing := [name for name in ("dev", "test") if name not in splits]:
         train, shares = splits["train"], [data.held_out] * len(missing)
         *held_out, rest = partition(train.texts, [*shares, 1 - sum(shares)], seed, train.source)

@@ -3,6 +3,7 @@
 from cue_jax import files
 from cue_jax.calibration.state import RAW
 from cue_jax.errors import require
+from cue_jax.exporters.readme import readme
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.runs.stored_calibration import save_calibration
 
@@ -21,5 +22,7 @@ def write_folder(predictor: Predictor, out: files.PathLike) -> None:
             network.save(scratch, calibration.classes)
         if calibration.method != RAW:
             save_calibration(scratch, calibration)
+            if network is not None:
+                files.write_text(scratch / "README.md", readme(calibration))
         if folder.exists():
             folder.resolve().rmdir()

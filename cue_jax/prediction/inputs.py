@@ -21,7 +21,9 @@ def require_one_source(model: object, data: object, logits: object) -> None:
     require(logits is not None or (model is not None and data is not None), "Give --model with --data, or --logits.")
 
 
-def labelled_for(predictor: Predictor, data: Rows, labels: Any, reading: ReadOptions) -> Examples:
+def labelled_for(
+    predictor: Predictor, data: Rows, labels: Any, reading: ReadOptions, labels_name: str = "`labels`"
+) -> Examples:
     """The rows, with their labels matched to the model's. `labels`, if given, take the place of a column."""
     checkpoint = predictor.network.checkpoint
     reason = checkpoint.why_not_a_classifier()
@@ -33,7 +35,7 @@ def labelled_for(predictor: Predictor, data: Rows, labels: Any, reading: ReadOpt
     table = open_table(data, reading, labelled=True)
     if labels is not None:
         table, reading = (
-            memory.with_labels(table, labels),
+            memory.with_labels(table, labels, labels_name),
             dataclasses.replace(reading, label_column=memory.GIVEN_LABELS),
         )
     examples = read_examples(table, reading, classes)

@@ -29,6 +29,7 @@ def report_page(metrics: dict[str, Any], details: Details) -> str:
         warnings=[*calibration["warnings"], *metrics["warnings"]],
         verdict=wording.verdict(metrics),
         titles={method: wording.title(method) for split in metrics["splits"].values() for method in split["methods"]},
+        title=wording.title,
         glossary=wording.GLOSSARY,
         plots=figures,
         details=details,

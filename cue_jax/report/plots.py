@@ -9,10 +9,12 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import PercentFormatter
 
 _BLUE, _GREY, _RED = "#1f63b5", "#9aa4b2", "#c23b22"
 _STYLE = {
+    "axes.prop_cycle": cycler(color=[_BLUE]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9.5,
@@ -37,16 +39,59 @@ def _inline(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(_encoded(figure, "svg")).decode()
 
 
-def _draw_reliability(top: Axes, bottom: Axes, bins: Bins, lowest: float) -> None:
-    count, confidence, accuracy = (np.array(bins[name]) for name in ("count", "confidence", "accuracy"))
-    filled, centres = count > 0, (np.arange(len(count)) + 0.5) / len(count)
-    top.plot([0, 1], [0, 1], color=_GREY, linestyle="--", linewidth=1)
-    top.vlines(confidence[filled], accuracy[filled], confidence[filled], color=_RED, linewidth=1.2)
+def new_axes() -> Axes:
+    """For a user who gave none. Only pyplot's figures show in a notebook."""
+    import matplotlib.pyplot
+
+    return matplotlib.pyplot.subplots(figsize=(4.5, 3.6), layout="constrained")[1]
+
+
+def draw_reliability(axes: Axes, bins: Bins, lowest: float, name: str | None = None) -> None:
+    count, confidence, accuracy = (np.array(bins[key]) for key in ("count", "confidence", "accuracy"))
+    filled = count > 0
+    axes.axline((0, 0), (1, 1), color=_GREY, linestyle="--", linewidth=1)
     sizes = 12 + 90 * np.sqrt(count[filled] / count.sum())
-    top.scatter(confidence[filled], accuracy[filled], sizes, _BLUE, zorder=3, clip_on=False)
-    top.set(xlim=(lowest, 1), ylim=(0, 1), ylabel="Right")
+    dots = axes.scatter(confidence[filled], accuracy[filled], sizes, zorder=3, clip_on=False, label=name)
+    axes.vlines(
+        confidence[filled], accuracy[filled], confidence[filled], color=dots.get_facecolor(), linewidth=1.2, alpha=0.5
+    )
+    axes.set(xlim=(lowest, 1), ylim=(0, 1), xlabel="Sure", ylabel="Right")
+    _finish(axes, name)
+
+
+def draw_risk_coverage(axes: Axes, probabilities: np.ndarray, labels: np.ndarray, name: str | None = None) -> None:
+    confidence = probabilities.max(-1)
+    order = np.argsort(-confidence)
+    errors = np.cumsum((probabilities.argmax(-1) != labels)[order])
+    # The first few rows would make the curve jump, and no threshold parts rows that are equally sure.
+    wanted = np.ceil(np.linspace(0.02, 1, 400) * len(labels)).astype(int)
+    answered = np.unique(np.searchsorted(-confidence[order], -confidence[order][wanted - 1], side="right"))
+    axes.plot(
+        answered / len(labels),
+        errors[answered - 1] / answered,
+        marker="o" * (len(answered) == 1),
+        clip_on=False,
+        label=name,
+    )
+    axes.set(xlim=(0, 1), xlabel="Rows answered, surest first", ylabel="Wrong")
+    axes.set_ylim(0, min(1.25 * max(axes.dataLim.ymax, 0.01), 1))
+    _finish(axes, name)
+
+
+def _finish(axes: Axes, name: str | None) -> None:
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    if name is not None:
+        for text in axes.legend().get_texts():
+            text.set_parse_math(False)
+
+
+def _draw_with_counts(top: Axes, bottom: Axes, bins: Bins, lowest: float) -> None:
+    draw_reliability(top, bins, lowest)
+    top.set_xlabel("")
     top.tick_params(labelbottom=False)
-    top.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    count = np.array(bins["count"])
+    filled, centres = count > 0, (np.arange(len(count)) + 0.5) / len(count)
     bars = bottom.bar(centres[filled], count[filled], 0.9 / len(count), color=_GREY)
     bottom.bar_label(
         bars, [f"{each / 1000:.0f}k" if each >= 1e4 else f"{each:.0f}" for each in count[filled]], fontsize=7.5
@@ -55,7 +100,7 @@ def _draw_reliability(top: Axes, bottom: Axes, bins: Bins, lowest: float) -> Non
     bottom.xaxis.set_major_formatter(PercentFormatter(1, 0))
 
 
-def _lowest_confidence(classes: int) -> float:
+def lowest_confidence(classes: int) -> float:
     return np.floor(10 / classes) / 10
 
 
@@ -63,7 +108,7 @@ def _lowest_confidence(classes: int) -> float:
 def reliability(bins: Bins, classes: int) -> str:
     figure = Figure((3.3, 3.5), layout="constrained")
     top, bottom = figure.subplots(2, height_ratios=(3.5, 1))
-    _draw_reliability(top, bottom, bins, _lowest_confidence(classes))
+    _draw_with_counts(top, bottom, bins, lowest_confidence(classes))
     return _inline(figure)
 
 
@@ -71,31 +116,14 @@ def reliability(bins: Bins, classes: int) -> str:
 def risk_coverage(
     probabilities: np.ndarray, labels: np.ndarray, limit: float | None, chosen: tuple[float, float] | None
 ) -> str:
-    coverage, risk = risk_curve(probabilities, labels)
     figure = Figure((5.4, 2.9), layout="constrained")
     axes = figure.subplots()
-    axes.plot(coverage, risk, color=_BLUE, clip_on=False, label="Error among the answers")
     if limit is not None:
         axes.axhline(limit, color=_RED, linestyle="--", linewidth=1, label="The limit")
     if chosen is not None:
         axes.scatter(*chosen, 45, "black", zorder=3, clip_on=False, label="The chosen threshold")
-    axes.set(
-        xlim=(0, 1),
-        ylim=(0, min(1.25 * max(risk.max(), limit or 0, 0.01), 1)),
-        xlabel="Rows answered, surest first",
-        ylabel="Wrong",
-    )
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="best")
+    draw_risk_coverage(axes, probabilities, labels, "Error among the answers")
     return _inline(figure)
-
-
-def risk_curve(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    wrong = (probabilities.argmax(-1) != labels)[np.argsort(-probabilities.max(-1), kind="stable")]
-    # The first few rows would make the curve jump.
-    answered = np.unique(np.ceil(np.linspace(0.02, 1, 400) * len(labels)).astype(int))
-    return answered / len(labels), np.cumsum(wrong)[answered - 1] / answered
 
 
 def _grid(count: int, size: tuple[float, float], title: str) -> tuple[Figure, list[Any]]:
@@ -113,7 +141,7 @@ def reliability_side_by_side(title: str, panels: Mapping[str, Bins]) -> bytes:
     first_filled = min(np.flatnonzero(bins["count"])[0] for bins in panels.values())
     for cell, (name, bins) in zip(cells, panels.items(), strict=True):
         top, bottom = cell.subplots(2, height_ratios=(3.5, 1))
-        _draw_reliability(top, bottom, bins, first_filled / 10)
+        _draw_with_counts(top, bottom, bins, first_filled / 10)
         top.set_title(name, fontsize=9.5)
     return _encoded(figure, "png")
 

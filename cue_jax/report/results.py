@@ -1,6 +1,7 @@
 """What `train`, `calibrate` and `evaluate` find."""
 
 import dataclasses
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,9 @@ import numpy as np
 
 from cue_jax.explanation.results import Explanation, Explanations
 from cue_jax.model import Model
+from cue_jax.rendering import render
+from cue_jax.report import wording
+from cue_jax.spelling import for_caller
 
 
 class Error(NamedTuple):
@@ -43,15 +47,41 @@ class Details(NamedTuple):
     model: Model
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Results:
-    """`metrics` is what `metrics.json` holds, and `folder` is where it was written, if anywhere."""
+    """What `calibrate`, `train` and `evaluate` return. Printed or shown in a notebook, it gives the verdict.
+
+    Attributes:
+        metrics: What `metrics.json` holds. `metrics["calibration"]["method"]` names the calibrator in use, and
+            `metrics["splits"]["test"]["methods"][name]` has its "accuracy", "nll", "ece" and other figures.
+        folder: Where the results were written, if anywhere.
+    """
 
     metrics: dict[str, Any]
     folder: str | None
-    _details: Details = dataclasses.field(repr=False)
+    _details: Details
+
+    @property
+    def model(self) -> Model:
+        """The model with its calibration, ready to predict and to save."""
+        return self._details.model
 
     @property
     def least_sure(self) -> Explanations:
         """The test rows that the model was least sure of, explained."""
         return Explanations(doubt.explanation for doubt in self._details.doubts)
+
+    def __repr__(self) -> str:
+        findings = (f"{own.headline}\n{textwrap.fill(own.detail, 100)}" for own in self._verdict())
+        return "\n\n".join(findings)
+
+    def _repr_html_(self) -> str:
+        warnings = map(for_caller, (*self.metrics["calibration"]["warnings"], *self.metrics["warnings"]))
+        words = {"glossary": wording.GLOSSARY, "title": wording.title, "shown": ("accuracy", "nll", "ece", "brier")}
+        page = render(
+            "notebook_results.html", metrics=self.metrics, verdict=self._verdict(), warnings=warnings, **words
+        )
+        return "".join(page)
+
+    def _verdict(self) -> list[wording.Finding]:
+        return [own._replace(detail=for_caller(own.detail)) for own in wording.verdict(self.metrics)]

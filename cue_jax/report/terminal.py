@@ -43,10 +43,11 @@ def table(
 
 def show_results(results: Results) -> None:
     out, metrics = console(), results.metrics
+    in_use = metrics["calibration"]["method"] if metrics["calibration"]["method"] != "raw" else None
     for name, split in metrics["splits"].items():
         rows = (
             [
-                wording.title(method),
+                wording.title(method) + " (in use)" * (method == in_use),
                 *(f"{own[metric]:.4f}" for metric in ("accuracy", "macro_f1", "ece")),
                 "{:.3f}-{:.3f}".format(*own["intervals"]["ece"]),
                 *(f"{own[metric]:.4f}" for metric in ("nll", "brier")),

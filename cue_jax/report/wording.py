@@ -9,10 +9,19 @@ _TITLES = {
     "raw": "Uncalibrated",
     "temperature": "Temperature",
     "ood_temperature": "Temperature fitted out of domain",
+    "matrix": "Matrix scaling",
+    "probe": "Layer probe",
     "cue": "CUE",
     "cue_released": "CUE, released recipe",
     "bayesian": "Bayesian plug-in",
     "mc_dropout": "MC dropout",
+}
+# Within a sentence, where that differs.
+_NAMES = {
+    "temperature": "temperature scaling",
+    "matrix": "matrix scaling",
+    "probe": "the layer probe",
+    "bayesian": "the Bayesian plug-in",
 }
 GLOSSARY = {
     "accuracy": ("Accuracy", "the share of right labels"),
@@ -39,9 +48,19 @@ def title(method: str) -> str:
     return _TITLES.get(method, method)
 
 
+def _name(method: str) -> str:
+    return _NAMES.get(method, title(method))
+
+
 def verdict(metrics: Mapping[str, Any]) -> list[Finding]:
     test, calibration = metrics["splits"]["test"], metrics["calibration"]
-    findings = [_confidence(test), _remedy(test, calibration), _abstention(test, calibration), _sets(test, calibration)]
+    findings = [
+        _confidence(test),
+        _remedy(test, calibration),
+        _changed_labels(test, calibration["method"]),
+        _abstention(test, calibration, held_out="abstention" not in metrics["not_held_out"]),
+        _sets(test, calibration, held_out="label_sets" not in metrics["not_held_out"]),
+    ]
     return [finding for finding in findings if finding is not None]
 
 
@@ -64,18 +83,44 @@ def _remedy(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding:
     if method == "raw":
         detail = f"The mean gap between confidence and accuracy is {percent(raw['ece'])}. {floor}"
         return Finding("Not calibrated yet", f"{detail} `cue-jax calibrate` fits a correction.")
-    name = "Temperature scaling" if method == "temperature" else title(method)
-    how = f"Dividing the logits by {calibration['temperature']:g}" if method == "temperature" else "The plug-in"
-    change = f"from {percent(raw['ece'])} to {percent(own['ece'])}"
-    detail = f"{how} takes the mean gap between confidence and accuracy {change}. {floor}"
-    if method == "temperature" and calibration["plugin"]:
-        detail += f" {title(calibration['plugin']['name'])} was not clearly better, so it is not used."
+    change = f"the mean gap between confidence and accuracy from {percent(raw['ece'])} to {percent(own['ece'])}"
+    if method != "temperature":
+        return _beside_temperature(test, method, f"It takes {change}.")
+    detail = f"Dividing the logits by {calibration['temperature']:g} takes {change}. {floor}"
+    if others := [_name(other) for other in calibration["choice"] if other != method]:
+        detail += f" It changes no label, and was not clearly beaten by {' or '.join(others)}."
     if own["ece"] >= raw["ece"] or own["nll"] >= raw["nll"]:
-        return Finding(f"{name} shows no clear gain", detail)
-    return Finding(f"{name} cuts the gap to {percent(own['ece'])}", detail)
+        return Finding("Temperature scaling shows no clear gain", detail)
+    return Finding(f"Temperature scaling cuts the gap to {percent(own['ece'])}", detail)
 
 
-def _abstention(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding | None:
+def _beside_temperature(test: Mapping[str, Any], method: str, afterword: str) -> Finding:
+    raw, scaled, own = (test["methods"][each]["nll"] for each in ("raw", "temperature", method))
+    low, high = test["methods"][method]["versus_temperature"]["nll"]["interval"]
+    name = _name(method)
+    detail = (
+        f"Log loss, which punishes confident errors, is {raw:.3f} uncalibrated, {scaled:.3f} with temperature scaling "
+        f"and {own:.3f} with {name} (a difference of {low:+.3f} to {high:+.3f}, 95% interval). {afterword}"
+    )
+    name = name[0].upper() + name[1:] if method in _NAMES else name
+    if high < 0:
+        return Finding(f"{name} beats temperature scaling by {percent(1 - own / scaled, 0)}", detail)
+    return Finding(f"{name} {'does worse than' if low > 0 else 'does not clearly beat'} temperature scaling", detail)
+
+
+def _changed_labels(test: Mapping[str, Any], method: str) -> Finding | None:
+    if method in ("raw", "temperature"):
+        return None
+    raw, own = test["methods"]["raw"], test["methods"][method]
+    low, high = (100 * end for end in own["versus_temperature"]["accuracy"]["interval"])
+    return Finding(
+        f"It changes {round((1 - own['labels_kept']) * test['n']):,} of {test['n']:,} labels",
+        f"Accuracy goes from {percent(raw['accuracy'])} to {percent(own['accuracy'])} "
+        f"({low:+.1f} to {high:+.1f} points, 95% interval). `--calibrator temperature` changes none.",
+    )
+
+
+def _abstention(test: Mapping[str, Any], calibration: Mapping[str, Any], *, held_out: bool) -> Finding | None:
     rule = calibration["abstention"]
     if rule is None:
         return None
@@ -96,19 +141,25 @@ def _abstention(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Find
     )
     if seen["error"] is None:
         return Finding("Answers none of these rows", promise)
+    headline = f"Answers {percent(seen['coverage'], 0)} of rows at {percent(seen['error'])} error"
+    if not held_out:
+        caveat = "These rows chose the threshold, so the error above is not held out: rely on the limit."
+        return Finding(headline, f"{promise} {caveat}")
     low, high = seen["error_interval"]
     detail = f"{promise} Here the error was {percent(low)} to {percent(high)} (95% interval)."
     if low > rule["max_risk"]:
         detail += " That is above the limit: these rows seem to differ from those that set it."
-    return Finding(f"Answers {percent(seen['coverage'], 0)} of rows at {percent(seen['error'])} error", detail)
+    return Finding(headline, detail)
 
 
-def _sets(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding | None:
+def _sets(test: Mapping[str, Any], calibration: Mapping[str, Any], *, held_out: bool) -> Finding | None:
     if calibration["label_sets"] is None:
         return None
     seen = test["label_sets"]
     return Finding(
         f"Label sets hold the truth on {percent(seen['coverage'], 0)} of rows",
         f"They were asked for {calibration['label_sets']['coverage'] * 100:g}%, which holds on average as long as the "
-        f"data does not shift. A set has {seen['mean_size']:.2f} labels on average.",
+        f"data does not shift. A set has {seen['mean_size']:.2f} labels on average."
+        + " These rows set the cut-off, so the rate above is not held out."
+        * (not held_out),
     )

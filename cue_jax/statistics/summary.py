@@ -34,6 +34,11 @@ def probabilities_of(logits: np.ndarray) -> np.ndarray:
     return scipy.special.softmax(logits.astype(np.float64), -1)
 
 
+def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's NLL, in float64."""
+    return -scipy.special.log_softmax(logits.astype(np.float64), -1)[np.arange(len(labels)), labels]
+
+
 @jax.jit
 def _measure(logits: Array, labels: Array, weights: Array) -> dict[str, Array]:
     """Each metric for each row of `weights`. What does not depend on them, such as sorting, is done once."""
@@ -113,12 +118,3 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
             if name in estimates[BASELINE]
         }
     return summary
-
-
-def clearly_better(challenger: np.ndarray, incumbent: np.ndarray, labels: np.ndarray, seed: int) -> bool:
-    """Whether the challenger's logits have an NLL at least 1% lower, over the whole of the paired interval."""
-    new, old = (
-        -scipy.special.log_softmax(each, -1)[np.arange(len(labels)), labels] for each in (challenger, incumbent)
-    )
-    gain = bootstrap.mean_with_interval(old - new, seed)["interval"]
-    return len(labels) >= 100 and bool(np.min(gain) > 0.01 * old.mean())

@@ -11,6 +11,7 @@ from etils import epath
 from cue_jax import files
 from cue_jax.calibration.evidence import Evidence, LabelledEvidence
 from cue_jax.calibration.fit import fit
+from cue_jax.calibration.plan import only_temperature, plan_for_rows
 from cue_jax.calibration.state import RAW, TEMPERATURE, Calibration
 from cue_jax.config.sweep import Method
 from cue_jax.config.training import Config, changed, describe, digest
@@ -21,6 +22,7 @@ from cue_jax.devices.mesh import Devices
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.methods.objective import Objective
 from cue_jax.methods.plugin import Plugin
+from cue_jax.models.encoder import LAYER_MEANS
 from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.runs import identity as identities
@@ -77,7 +79,12 @@ class Cell:
 
     @property
     def folder(self) -> epath.Path:
-        afterwards = self.method.afterwards
+        afterwards, calibrator = self.method.afterwards, self.method.calibrator
+        if calibrator is not None:
+            return (
+                self.finetune_folder
+                / f"{slug(getattr(calibrator, 'name', str(calibrator)))}-{digest(changed(calibrator))}"
+            )
         if afterwards is None:
             return self.finetune_folder / ("temperature" if self.method.temperature else "raw")
         return (
@@ -116,7 +123,7 @@ class Runner:
                 "labels_kept": float((values.argmax(-1) == self._evidence(cell, name).logits.argmax(-1)).mean()),
                 "reliability": bins,
             }
-            if cell.method.afterwards is None and not cell.method.temperature:
+            if cell.method._only_finetunes:
                 for fitted_on, key in (("dev", "ece_temperature"), ("ood_dev", "ece_ood_temperature")):
                     if fitted_on in fitted and (fitted_on == "dev" or name == "ood"):
                         scaled = fitted[fitted_on].calibrators[TEMPERATURE].logits(self._evidence(cell, name))
@@ -147,7 +154,10 @@ class Runner:
         )
         rows = LabelledEvidence(self._evidence(cell, split), splits[split].labels, text_groups(splits[split].texts))
         plugin = afterwards if isinstance(afterwards, Plugin) and split == "dev" else None
-        return fit(predictor.calibration, rows, plugin=plugin, train_plugin=train, seed=cell.seed)
+        plan = only_temperature(plain=True, plugin=plugin)
+        if cell.method.calibrator is not None and split == "dev":
+            plan = plan_for_rows(cell.method.calibrator, splits[split])
+        return fit(predictor.calibration, plan, rows, train_plugin=train, seed=cell.seed)
 
     def _afterwards(self, cell: Cell, calibration: Calibration) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """The method's logits by split, and its analyses."""
@@ -159,7 +169,7 @@ class Runner:
             }
             extras = {"dropout_auroc": analyses.dropout_auroc(passes["test"], labels)}
             return {name: mean_logits(values) for name, values in passes.items()}, extras
-        method = afterwards.name if afterwards else TEMPERATURE if cell.method.temperature else RAW
+        method = RAW if cell.method._only_finetunes else afterwards.name if afterwards else calibration.method
         logits = {name: calibration.all_logits(self._evidence(cell, name))[method] for name in ("dev", *reported)}
         if calibration.plugin is None:
             return logits, {}
@@ -182,5 +192,6 @@ class Runner:
 
     def _encode(self, cell: Cell, split: str) -> tuple[Tokenized, Evidence]:
         if split not in self._encoded:
-            self._encoded[split] = self._finetuned(cell).network.encode(cell.setting.splits[split].texts)
+            features = () if split == "train" else LAYER_MEANS
+            self._encoded[split] = self._finetuned(cell).network.encode(cell.setting.splits[split].texts, features)
         return self._encoded[split]

@@ -22,7 +22,7 @@ def _setting(plan: Sweep, setting: str, methods: Mapping[str, Any]) -> dict[str,
     baseline = next(iter(cells.values()))
     splits = [split for split in ("test", "ood") if split in baseline[0]["splits"]]
     plugged = {name: own for name, own in cells.items() if "removal" in own[0]}
-    only_finetuned = [name for name, method in plan.methods.items() if not (method.afterwards or method.temperature)]
+    only_finetuned = [name for name, method in plan.methods.items() if method._only_finetunes]
     return {
         "slug": slug(setting),
         "rows": {split: baseline[0]["splits"][split]["n"] for split in splits},

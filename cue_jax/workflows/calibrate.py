@@ -9,16 +9,20 @@ from etils import epath
 from cue_jax import files
 from cue_jax.assessment.assess import assess, label_order_warnings
 from cue_jax.assessment.scoring import encode, of_logits, score, warn_of_truncation
+from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.fit import fit
 from cue_jax.calibration.guarantees import Guarantees
+from cue_jax.calibration.plan import fitting_and_rule_rows, plan_for_rows
 from cue_jax.calibration.state import Calibration
 from cue_jax.config.training import Logging, describe
 from cue_jax.data.cutting import partition
+from cue_jax.data.examples import Examples
 from cue_jax.data.logits import labelled_logits, read_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows
 from cue_jax.devices import hosts
 from cue_jax.errors import require
+from cue_jax.methods.catalogue import PLUGINS
 from cue_jax.methods.cue import CUE
 from cue_jax.model import ModelLike, open_predictor
 from cue_jax.prediction.inputs import labelled_for, require_one_source
@@ -36,6 +40,7 @@ def calibrate(
     out: files.PathLike | None = None,
     logits: Rows = None,
     labels: Any = None,
+    calibrator: str | Calibrator = "auto",
     max_risk: float | None = 0.05,
     assurance: float = 0.9,
     coverage: float | None = None,
@@ -43,7 +48,35 @@ def calibrate(
     dtype: str = "float32",
     reading: ReadOptions | None = None,
 ) -> Results:
-    """Cut `data`, or any model's `logits`, into thirds that fit, set the rules and report."""
+    """Calibrate a trained classifier on labelled rows, choose when it abstains, and report on the result.
+
+    The rows are cut in two. One part fits the calibrators and chooses among them. The other sets the rules and
+    gives the reported figures.
+
+    Args:
+        model: A fine-tuned classifier: a run folder, a Hugging Face folder, a hub name or a `Model`.
+        data: Rows that the model was not trained on: a file's path, a table in memory, or a list of texts.
+        out: A folder for the calibrated model and its report. Without it, nothing is written.
+        logits: In place of `model` and `data`: any model's logits, as a file or an array of shape (rows, classes).
+        labels: One label a row, for rows in memory that have no label column.
+        calibrator: "auto", "temperature", "matrix", "probe", "cue", or a `Calibrator` of your own. "auto" takes the
+            simplest that no other clearly beats. Only "temperature" is sure to change no label.
+        max_risk: Abstain so that at most this share of the answers is wrong. With None, never abstain.
+        assurance: The chance, over the draw of the labelled rows, that this limit holds.
+        coverage: Also give label sets that hold the true label at this rate, such as 0.9.
+        seed: Fixes the cut, the folds and the resamples.
+        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        reading: Settles what the rows leave open, such as which column holds the label.
+
+    Returns:
+        The `Results`. Their `model` is ready to predict and to save.
+
+    Example:
+        >>> import cue_jax, pandas
+        >>> results = cue_jax.calibrate("my-model", pandas.read_csv("labelled.csv"), calibrator="temperature")
+        >>> results.model
+        Model('my-model', labels=('negative', 'positive'), method='temperature')
+    """
     require_one_source(model, data, logits)
     require(logits is None or model is None, "`calibrate` takes --model with --data, or --logits alone.")
     require(seed >= 0, "--seed must not be negative.")
@@ -58,11 +91,18 @@ def calibrate(
         predictor = open_predictor(model, dtype)
         examples = labelled_for(predictor, data, labels, reading)
         predictor = predictor.uncalibrated(examples)
-    network, count = predictor.optional_network, 2 + guarantees.asked
-    parts = partition(examples.texts, [1 / count] * count, seed, examples.source)
+    network, parts = predictor.optional_network, _cut(examples, guarantees, seed, run_folder.format_of(out))
+    # UFI explains from a plug-in, so a model always gets one.
+    plugin = CUE() if network and calibrator not in tuple(PLUGINS) else None
+    plan = plan_for_rows(calibrator, examples[parts[0]], has_model=network is not None, plugin=plugin)
 
     def settings() -> dict[str, Any]:
-        shared = {"seed": seed, **describe(guarantees), "data": examples.fingerprint()}
+        shared = {
+            "calibrator": describe(calibrator),
+            "seed": seed,
+            **describe(guarantees),
+            "data": examples.fingerprint(),
+        }
         if network is None:
             return shared | {"weights": identity.logits_fingerprint(saved)}
         return shared | {"weights": identity.weights_fingerprint(network.checkpoint), "dtype": network.dtype}
@@ -71,7 +111,7 @@ def calibrate(
         if network is None:
             encoded = [of_logits(examples[rows], saved[rows]) for rows in parts]
         else:
-            encoded = [encode(network, examples[rows], ()) for rows in parts]
+            encoded = [encode(network, examples[rows], plan.features) for rows in parts]
             warn_of_truncation(network, *encoded)
             if folder is not None:
                 hosts.on_primary(lambda: _copy_model(predictor, folder))
@@ -80,10 +120,10 @@ def calibrate(
         def fitted() -> Calibration:
             calibration = fit(
                 predictor.calibration,
+                plan,
                 fitting.labelled,
                 rule_rows.labelled if guarantees.asked else None,
                 guarantees=guarantees,
-                plugin=CUE() if network else None,
                 train_plugin=plugin_trainer(
                     lambda: (fitting.evidence, fitting.examples.labels), seed, folder, Logging()
                 ),
@@ -92,15 +132,24 @@ def calibrate(
             return dataclasses.replace(calibration, rows={**calibration.rows, "report": len(report.examples)})
 
         calibration = fitted_once(folder, fitted)
-        predicted = np.concatenate([part.evidence.logits.argmax(-1) for part in encoded])
         return assess(
             "calibrate",
             dataclasses.replace(predictor, calibration=calibration, run=folder),
             {"test": score(calibration, report)},
             folder,
             seed=seed,
-            warnings=label_order_warnings(examples[np.concatenate(parts)], predicted),
+            warnings=label_order_warnings(*encoded),
+            not_held_out=[own.rule.name for own in calibration.rules if report is rule_rows],
         )
+
+
+def _cut(examples: Examples, guarantees: Guarantees, seed: int, run_format: int) -> list[np.ndarray]:
+    """The rows that fit, then those that set the rules and report."""
+    if run_format == 1:
+        # A folder keeps the cut that it began with, in which a third part reported.
+        count = 2 + guarantees.asked
+        return partition(examples.texts, [1 / count] * count, seed, examples.source)
+    return fitting_and_rule_rows(examples, guarantees, seed)
 
 
 def _copy_model(predictor: Predictor, folder: epath.Path) -> None:

@@ -103,7 +103,7 @@ def evaluate(
             else score(predictor.calibration, of_logits(own, saved[name]), name)
             for name, own in splits.items()
         }
-        warnings = label_order_warnings(test, scored["test"].logits[RAW].argmax(-1))
+        warnings = label_order_warnings(of_logits(test, scored["test"].logits[RAW]))
         return assess("evaluate", predictor, scored, folder, seed=seed, warnings=warnings, not_held_out=not_held_out)
 
 

@@ -1,8 +1,14 @@
 """`cue-jax export`: a folder that `from_pretrained` in transformers loads."""
 
+import logging
+
 from cue_jax import files
+from cue_jax.calibration.state import RAW, TEMPERATURE
 from cue_jax.exporters.folder import require_new_folder, write_folder
 from cue_jax.model import ModelLike, open_predictor
+from cue_jax.spelling import for_caller
+
+logger = logging.getLogger(__name__)
 
 
 def export(model: ModelLike, out: files.PathLike) -> None:
@@ -25,3 +31,13 @@ def export(model: ModelLike, out: files.PathLike) -> None:
     predictor = open_predictor(model)
     predictor.network.load()
     write_folder(predictor, out)
+    if (method := predictor.calibration.method) == TEMPERATURE:
+        logger.info(
+            "transformers will give uncalibrated scores. The folder's README.md has the lines that calibrate them."
+        )
+    elif method != RAW:
+        message = (
+            "Only cue_jax applies the calibrator %r and its rules: transformers will give uncalibrated scores, and may "
+            "give other labels. For a calibration that PyTorch can apply, calibrate with --calibrator temperature."
+        )
+        logger.warning(for_caller(message), method)

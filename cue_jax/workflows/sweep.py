@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cue_jax import files
+from cue_jax.calibration.plan import plan_for_rows
 from cue_jax.config.loading import run_config
 from cue_jax.config.sweep import Method, Sweep
 from cue_jax.config.training import changed
@@ -20,9 +21,22 @@ logger = logging.getLogger(__name__)
 
 
 def sweep(config: Sweep | files.PathLike, out: files.PathLike, *, dry_run: bool = False) -> dict[str, Any]:
-    """Run the cells that are not finished, write the tables and figures, and return what `sweep.json` holds.
+    """Compare methods over seeds: run the cells that are not finished, and write the tables and figures.
 
-    With `dry_run`, nothing is trained or written, and the result lists the work under "work".
+    Args:
+        config: A `Sweep`, a config file's path, or the name of a shipped one such as "sweep_cue".
+        out: The sweep's folder. The same call again does what is left.
+        dry_run: Only list the work. Nothing is trained or written.
+
+    Returns:
+        What `sweep.json` holds or, for a dry run, the cells under "work".
+
+    Example:
+        >>> import cue_jax
+        >>> config = cue_jax.Config(model="my-model", data=cue_jax.Data(train="labelled.csv"))
+        >>> plan = cue_jax.Sweep(settings={"mine": config}, methods={"Plain": cue_jax.Method()}, seeds=(0, 1))
+        >>> [cell["seed"] for cell in cue_jax.sweep(plan, "runs/sweep", dry_run=True)["work"]]
+        [0, 1]
     """
     plan = config if isinstance(config, Sweep) else run_config(config, Sweep)
     folder = files.as_path(out)
@@ -31,6 +45,8 @@ def sweep(config: Sweep | files.PathLike, out: files.PathLike, *, dry_run: bool 
         return {"work": [item for setting in settings for item in _work(plan, setting)]}
     for setting in settings:
         setting.fingerprints  # noqa: B018 (bad input should stop the sweep before it trains)
+        for calibrator in filter(None, (method.calibrator for method in plan.methods.values())):
+            plan_for_rows(calibrator, setting.splits["dev"])
     with run_folder.claim(out, "sweep", {}):
         runner = Runner(Devices())
         measured = {setting.name: _run_setting(plan, setting, runner) for setting in settings}

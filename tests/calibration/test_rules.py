@@ -37,7 +37,7 @@ def simulate(world, rows, trials=400):
 
 
 @pytest.mark.parametrize("world", WORLDS)
-@pytest.mark.parametrize("rows", [200, 3000])
+@pytest.mark.parametrize("rows", [100, 200, 3000])
 def test_the_limit_on_risk_fails_no_more_often_than_stated(world, rows):
     assert (simulate(world, rows)[0] > 0.1).mean() <= 0.1 + 0.015  # One standard error of the simulation.
 
@@ -82,3 +82,10 @@ def test_too_few_rows_give_sets_of_every_class():
     weights = SETS.fit(None, Calibrated(probabilities, np.zeros(4, int)))
     assert SETS.apply(weights, probabilities, None)["label_set"].all()
     assert "needs 9 rows" in SETS.shortfall(weights)
+
+
+def test_a_small_file_whose_surest_rows_are_all_right_gets_a_threshold():
+    rows = as_rows(np.linspace(1, 0.5, 100), np.arange(100) < 88)
+    threshold = Abstention(max_risk=0.05, assurance=0.9).fit(rows, rows)["threshold"]
+    # One error in 89 rows passes, and two in 90 do not.
+    assert (rows.probabilities.max(-1) >= threshold).sum() == 89

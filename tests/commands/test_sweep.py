@@ -92,3 +92,19 @@ def test_the_papers_sweeps_list_their_work_without_data(command, tmp_path):
     }
     figures = cue_jax.cme_sweep(["snli"], ["bert"]).published["snli, bert", "Cross-entropy", "ood"]
     assert figures == pytest.approx({"accuracy": 0.7352, "ece": 0.0703, "ece_temperature": 0.0361})
+
+
+def test_a_calibrator_in_a_sweep_gives_what_it_gives_in_train(config_file, tmp_path):
+    config = dataclasses.replace(
+        run_config(config_file, cue_jax.Config),
+        epochs=1,
+        plugin=None,
+        calibrator="probe",
+        guarantees=cue_jax.Guarantees(max_risk=None),
+    )
+    methods = {name: cue_jax.Method(objectives=[config.objective], calibrator=name) for name in ("matrix", "probe")}
+    swept = cue_jax.sweep(cue_jax.Sweep(settings={"a": config}, methods=methods, seeds=(0,)), tmp_path / "sweep")
+    trained = cue_jax.train(config, tmp_path / "run").metrics["splits"]["test"]["methods"]["probe"]["nll"]
+    found = {name: own["nll"]["mean"] for name, own in swept["settings"]["a"]["splits"]["test"].items()}
+    assert found["probe"] == pytest.approx(trained, abs=1e-4)
+    assert found["matrix"] != pytest.approx(trained, abs=1e-4)

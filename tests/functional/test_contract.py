@@ -56,7 +56,7 @@ every_function = pytest.mark.parametrize("name", CASES)
 
 def test_every_public_pure_function_is_covered():
     pure = {name for name in cue_jax.__all__ if ".functional." in getattr(cue_jax, name).__module__}
-    assert pure == set(CASES)
+    assert pure == {*CASES, "fit_probe", "apply_probe"}  # Those two have a file of their own.
 
 
 @every_function

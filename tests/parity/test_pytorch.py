@@ -1,5 +1,7 @@
 """Live comparison with PyTorch, on the real checkpoints and on tiny ones. Run it with `make parity`."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ from tests.support import (
     assert_attention_matches,
     open_checkpoint,
     packed,
+    reviews,
 )
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -135,3 +138,28 @@ def test_calibration_errors_match_torchmetrics():
     assert float(cue_jax.classwise_calibration_error(probabilities, labels)) == pytest.approx(
         np.mean(by_class), abs=1e-5
     )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_probe_reads_the_means_of_the_hidden_states(family):
+    model, tokenizer = reference.load(FIXTURES / family)
+    batch = reference.inputs(model, tokenizer, PAIRS)[0]
+    states, mask = model(**batch, output_hidden_states=True).hidden_states, batch["attention_mask"][..., None]
+    ours = cue_jax.load(FIXTURES / family)._predictor.network.encode(PAIRS, ("lower", "middle", "upper"))[1].features
+    assert len(states) == 4
+    for name, own in zip(("lower", "middle", "upper"), states, strict=False):
+        np.testing.assert_allclose(ours[name][:, 0], ((own * mask).sum(1) / mask.sum(1)).detach(), atol=1e-4)
+    np.testing.assert_allclose(ours["head_input"][:, 0], states[-1][:, 0].detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize("max_risk", [None, 0.001, 0.9])
+def test_an_exports_readme_calibrates_in_pytorch(max_risk, tmp_path):
+    texts, labels = zip(*reviews(60), strict=True)
+    estimator = cue_jax.CalibratedClassifier(FIXTURES / "bert", calibrator="temperature", max_risk=max_risk)
+    cue_jax.export(estimator.fit(texts, labels).model_, tmp_path)
+    names = {"folder": tmp_path, "texts": [text for (text,) in SINGLES]}
+    for block in re.findall(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL):
+        exec(block, names)
+    ours = [list(own.probabilities.values()) for own in names["predictions"]]
+    np.testing.assert_allclose(names["probabilities"].detach(), ours, atol=1e-5)
+    assert names["abstain"].tolist() == [own.abstain for own in names["predictions"]]

@@ -70,3 +70,15 @@ def test_an_export_predicts_as_its_run_did_and_can_be_made_again(stored, command
 @pytest.mark.parametrize("name", ["calibrate", "calibrate_logits"])
 def test_a_run_is_evaluated_on_its_own_rows_as_it_was(stored, name):
     assert_holds(cue_jax.evaluate(name).metrics["splits"], read(stored / name / "metrics.json")["splits"])
+
+
+def test_a_flag_that_is_newer_than_a_folder_is_not_ignored(stored, command):
+    messages = command(*call("calibrate"), "--out", "calibrate", "--calibrator", "matrix", code=2).messages
+    assert "and is now 'matrix'" in messages
+
+
+def test_a_calibration_that_was_cut_short_finishes_on_the_rows_that_it_began_with(stored, command):
+    for name in ("calibration.json", "metrics.json"):
+        pathlib.Path("calibrate", name).unlink()
+    command(*call("calibrate"), "--out", "calibrate")
+    assert read("calibrate/calibration.json")["rows"] == read(stored / "calibrate" / "calibration.json")["rows"]

@@ -7,13 +7,23 @@ import sys
 
 import pytest
 import tyro
+from flax import nnx
 
 import cue_jax
 from cue_jax import cli
 from tests.support import FIXTURES, ROOT
 
 PINNED = json.loads((FIXTURES / "public_surface.json").read_text())
-WITH_MEMBERS = ("Model", "Objective", "Plugin", "Explanation", "Prediction", "Results")
+WITH_MEMBERS = (
+    "Model",
+    "Objective",
+    "Plugin",
+    "Explanation",
+    "Prediction",
+    "Results",
+    "Calibrator",
+    "CalibratedClassifier",
+)
 
 
 def parameters(function):
@@ -30,9 +40,14 @@ def python_surface():
     surface = {}
     for name in cue_jax.__all__:
         value = getattr(cue_jax, name)
-        surface[name] = [] if inspect.isclass(value) and issubclass(value, Exception) else parameters(value)
+        # Users catch or annotate with these, and do not call them.
+        surface[name] = (
+            [] if inspect.isclass(value) and issubclass(value, Exception | nnx.Module) else parameters(value)
+        )
         if name in WITH_MEMBERS:
-            members = {key: own for key, own in vars(value).items() if key == "__call__" or not key.startswith("_")}
+            members = {
+                key: own for key, own in vars(value).items() if key == "__call__" or not key.startswith(("_", "set_"))
+            }
             surface |= {f"{name}.{key}": parameters(own) for key, own in members.items() if inspect.isfunction(own)}
             surface |= {f"{name}.{key}": [] for key, own in members.items() if isinstance(own, property)}
     return surface

@@ -9,18 +9,35 @@ from jax import Array
 
 from cue_jax.calibration.calibrator import Calibrator, Context, Weights
 from cue_jax.calibration.evidence import Evidence
+from cue_jax.data.chunks import to_shared_size
 from cue_jax.functional.temperature import search_temperature
+from cue_jax.statistics.summary import log_losses
+
+_search = jax.jit(search_temperature)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Temperature(Calibrator):
+    """A few rows that happen to hold few errors call for a surer model, which then pays dearly for every error.
+
+    So a temperature below 1 is drawn back towards 1, by the share of its gain in log-likelihood that `caution` is.
+    """
+
     name: ClassVar[str] = "temperature"
+
+    caution: float = 3.0
+    """In nats. At 0 this is the plain search."""
 
     def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
         # With no error to learn from, the NLL falls all the way to T = 0.
         if (evidence.logits.argmax(-1) == labels).all():
             return {"temperature": 1.0}
-        return {"temperature": round(float(jax.jit(search_temperature)(evidence.logits, labels)), 2)}
+        *rows, where = to_shared_size((evidence.logits, labels, np.ones(len(labels), bool)))
+        best = float(_search(*rows, where=where))
+        if best < 1 and self.caution:
+            gain = (log_losses(evidence.logits, labels) - log_losses(evidence.logits / best, labels)).sum()
+            best **= 1 - self.caution / max(gain, self.caution)
+        return {"temperature": round(best, 2)}
 
     def apply(self, weights: Weights, evidence: Evidence) -> Array:
         return evidence.logits / weights["temperature"]

@@ -100,8 +100,10 @@ def _allowances(expected_rows: np.ndarray, risk: float, failure: float) -> np.nd
     """Equal shares of `failure` at up to four candidates, which depend on no row's label.
 
     The first is where a run with an error or two could already pass; each next answers twice as many rows.
+    On few rows that would be all of them, errors included, so the first moves up to the surest three fifths.
     """
-    first = max(2.5 * _rows_needed(risk, failure), expected_rows[-1] / 16)
-    sizes = [size for size in first * 2.0 ** np.arange(4) if size <= 0.8 * expected_rows[-1]]
+    rows, needed = expected_rows[-1], _rows_needed(risk, failure)
+    first = max(np.clip(0.6 * rows, 1.2 * needed, 2.5 * needed), rows / 16)
+    sizes = [size for size in first * 2.0 ** np.arange(4) if size <= 0.8 * rows]
     starts = np.minimum(np.searchsorted(expected_rows, sizes or [first]), len(expected_rows) - 1)
     return np.bincount(starts, minlength=len(expected_rows)) * failure / len(starts)

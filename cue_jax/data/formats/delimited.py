@@ -12,6 +12,7 @@ from cue_jax.data.formats.splitting import QUOTED_CELL, Quotes, split
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import Row, Table, is_blank
 from cue_jax.errors import require
+from cue_jax.spelling import for_caller
 
 logger = logging.getLogger(__name__)
 
@@ -85,12 +86,14 @@ def _quoting(name: str, lines: Lines, separator: str, width: int, options: ReadO
     undecided = broken_across == broken_within and rows_across != rows_within and width > 1
     if separator != "\t":
         if undecided:
-            logger.warning("%s: quoted cells span lines. If those quotes are text, pass --quoting False.", name)
+            logger.warning(
+                for_caller("%s: quoted cells span lines. If those quotes are text, pass --quoting False."), name
+            )
         return Quotes.ACROSS_LINES if broken_across == broken_within else Quotes.WITHIN_A_LINE
     if tally(Quotes.ARE_TEXT)[0] > broken_within or _cells_are_quoted(lines, width):
         return Quotes.WITHIN_A_LINE
     if undecided:
-        logger.warning("%s: quotes are read as text. If they enclose cells, pass --quoting True.", name)
+        logger.warning(for_caller("%s: quotes are read as text. If they enclose cells, pass --quoting True."), name)
     return Quotes.ARE_TEXT
 
 

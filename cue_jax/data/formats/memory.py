@@ -29,11 +29,11 @@ def read(data: Any, name: str) -> Table:
     return Table(name, [title for title, _ in columns], rows.__iter__, "row", class_names, True, index)
 
 
-def with_labels(table: Table, labels: Any) -> Table:
+def with_labels(table: Table, labels: Any, name: str) -> Table:
     """The table with one more column, `GIVEN_LABELS`. Labels go with rows by position."""
     require(table.in_memory, f"`labels` goes with rows in memory. {table.name} needs its labels in a column.")
-    cells, rows = column(labels, "`labels`"), list(table.rows())
-    require(len(cells) == len(rows), f"{table.name} has {len(rows):,} rows, but `labels` has {len(cells):,}.")
+    cells, rows = column(labels, name), list(table.rows())
+    require(len(cells) == len(rows), f"{table.name} has {len(rows):,} rows, but {name} has {len(cells):,}.")
     rows = [Row(row.line, (*row.cells, label)) for row, label in zip(rows, cells, strict=True)]
     return dataclasses.replace(table, header=[*table.header, GIVEN_LABELS], rows=rows.__iter__)
 

@@ -15,6 +15,7 @@ from etils import epath
 
 from cue_jax.data.table import MAX_LINE
 from cue_jax.errors import InputError, require
+from cue_jax.spelling import for_caller
 
 logger = logging.getLogger(__name__)
 
@@ -104,5 +105,7 @@ class Source:
             f"{self.name}, line {first_bad_line} is not UTF-8, though other parts of the file are. "
             "Mend that line, or name the file's encoding with --encoding.",
         )
-        logger.warning("%s is not UTF-8, so it is read as Windows-1252. --encoding names another.", self.name)
+        logger.warning(
+            for_caller("%s is not UTF-8, so it is read as Windows-1252. --encoding names another."), self.name
+        )
         return "cp1252"

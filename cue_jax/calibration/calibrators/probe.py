@@ -1,0 +1,29 @@
+"""The layer probe, on what the head reads and on the mean token states of each third of the layers."""
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+from jax import Array
+
+from cue_jax.calibration.calibrator import Calibrator, Context, Weights
+from cue_jax.calibration.evidence import Evidence
+from cue_jax.data.chunks import to_shared_size
+from cue_jax.functional.probe import apply_probe, fit_probe
+from cue_jax.models.encoder import HEAD_INPUT, LAYER_MEANS
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Probe(Calibrator):
+    name: ClassVar[str] = "probe"
+    features: ClassVar[tuple[str, ...]] = (HEAD_INPUT, *LAYER_MEANS)
+
+    def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
+        # A repeated text counts once, or its twin would give its label away in the leave-one-out scores.
+        is_first = np.zeros(len(labels), bool)
+        is_first[np.unique(context.groups, return_index=True)[1]] = True
+        logits, features, labels, where = to_shared_size((evidence.logits, evidence.features, labels, is_first))
+        return fit_probe(logits, features, labels, where=where)
+
+    def apply(self, weights: Weights, evidence: Evidence) -> Array:
+        return apply_probe(weights, evidence.logits, evidence.features)

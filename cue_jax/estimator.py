@@ -1,0 +1,123 @@
+"""A calibrated classifier that follows scikit-learn's conventions."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from cue_jax.assessment.assess import label_order_warnings
+from cue_jax.assessment.scoring import encode, warn_of_truncation
+from cue_jax.calibration.calibrator import Calibrator
+from cue_jax.calibration.fit import fit
+from cue_jax.calibration.guarantees import Guarantees
+from cue_jax.calibration.plan import fitting_and_rule_rows, plan_for_rows
+from cue_jax.data.formats import memory
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import Rows
+from cue_jax.errors import listing, require
+from cue_jax.model import Model, ModelLike, open_predictor
+from cue_jax.prediction.inputs import labelled_for
+from cue_jax.prediction.streaming import whole_texts
+from cue_jax.spelling import for_caller
+
+logger = logging.getLogger(__name__)
+
+
+class CalibratedClassifier(ClassifierMixin, BaseEstimator):
+    """A frozen text classifier and its calibration, as an estimator for `clone`, `cross_val_score` and the like.
+
+    It writes no report, so every labelled row fits the calibrator unless you ask for a guarantee.
+
+    Args:
+        model: A fine-tuned classifier: a folder, a hub name or a `Model`. Clones share a `Model`'s weights.
+        calibrator: "auto", "temperature", "matrix", "probe", or a `Calibrator` of your own.
+        max_risk: Set some rows aside for a rule that keeps the error among the answers within this share.
+        assurance: The chance, over the draw of the labelled rows, that this limit holds.
+        coverage: Set some rows aside for label sets that hold the true label at this rate.
+        seed: Fixes the cut and the folds.
+        reading: Names the text's column in a table, or maps the labels to the model's.
+
+    Attributes:
+        classes_: All the model's classes, sorted, and written as the labels given to `fit` were.
+        model_: The calibrated `Model`. Its `predict` also gives the decision to abstain and the label sets.
+
+    Example:
+        >>> import cue_jax, pandas
+        >>> rows = pandas.read_csv("labelled.csv")
+        >>> estimator = cue_jax.CalibratedClassifier("my-model").fit(rows["text"], rows["label"])
+        >>> estimator.classes_.tolist(), estimator.predict_proba(["Works well."]).shape
+        (['negative', 'positive'], (1, 2))
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        *,
+        calibrator: str | Calibrator = "auto",
+        max_risk: float | None = None,
+        assurance: float = 0.9,
+        coverage: float | None = None,
+        seed: int = 0,
+        reading: ReadOptions | None = None,
+    ) -> None:
+        self.model, self.calibrator, self.seed, self.reading = model, calibrator, seed, reading
+        self.max_risk, self.assurance, self.coverage = max_risk, assurance, coverage
+
+    def fit(self, X: Rows, y: Any) -> Self:
+        """Calibrate on the texts `X`, a list or a table, and their labels `y`. Rows that lack either are skipped."""
+        guarantees = Guarantees(max_risk=self.max_risk, assurance=self.assurance, coverage=self.coverage)
+        table, labels, predictor = memory.read(X, "`X`"), memory.column(y, "`y`"), open_predictor(self.model)
+        examples = labelled_for(predictor, table, labels, self.reading or ReadOptions(), "`y`")
+        values = _values_by_class(examples.classes, examples.labels, [labels[row] for row in examples.rows])
+        predictor = predictor.uncalibrated(examples)
+        parts = (
+            fitting_and_rule_rows(examples, guarantees, self.seed) if guarantees.asked else [np.arange(len(examples))]
+        )
+        plan = plan_for_rows(self.calibrator, examples[parts[0]])
+        require(plan.plugin is None, "The estimator trains no plug-in. `cue-jax calibrate` does.")
+        encoded = [encode(predictor.network, examples[rows], plan.features) for rows in parts]
+        warn_of_truncation(predictor.network, *encoded)
+        calibration = fit(
+            predictor.calibration, plan, *(part.labelled for part in encoded), guarantees=guarantees, seed=self.seed
+        )
+        for warning in (*calibration.warnings, *label_order_warnings(*encoded)):
+            logger.warning("%s", for_caller(warning))
+        self.model_ = Model(predictor.with_calibration(calibration))
+        self.classes_, self._columns = np.unique(values, return_index=True)
+        return self
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Calibrated probabilities of shape (rows, classes), in the order of `classes_`. No text may be blank."""
+        check_is_fitted(self)
+        texts = whole_texts(memory.read(X, "`X`"), self.reading or ReadOptions())
+        probabilities = np.array([list(own.probabilities.values()) for own in self.model_.predict(texts)])
+        require(probabilities.shape[1] == len(self.classes_), f"Each row of `X` needs {len(self.classes_)} choices.")
+        return probabilities[:, self._columns]
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """Each row's likeliest class, from `classes_`. It never abstains; `model_.predict` says where it should."""
+        likeliest = self.predict_proba(X).argmax(-1)
+        return self.classes_[likeliest]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        return tags
+
+
+def _values_by_class(classes: Sequence[str], numbers: np.ndarray, given: Sequence[Any]) -> list[Any]:
+    """Each class as the caller writes it. One that they never used goes by its name, or its number if theirs do."""
+    used: dict[int, set[Any]] = {}
+    for number, value in zip(numbers.tolist(), given, strict=True):
+        used.setdefault(number, set()).add(value[0] if isinstance(value, list) else value)
+    for number, values in used.items():
+        require(
+            len(values) == 1,
+            f"`y` writes the class {classes[number]!r} as {listing(sorted(map(repr, values)))}. Use one.",
+        )
+    by_name = any(isinstance(value, str) for values in used.values() for value in values)
+    spare = [name if by_name else int(name) if name.isdecimal() else number for number, name in enumerate(classes)]
+    return [used[number].pop() if number in used else own for number, own in enumerate(spare)]

@@ -1,0 +1,163 @@
+"""The layer probe: ridge regressions on a frozen model's inner vectors, added to its logits."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from cue_jax.functional.masking import fill, floats, norm, ratio
+from cue_jax.functional.mixing import fit_mixture
+
+_PENALTIES = tuple(10 ** (power / 2) for power in range(-4, 5))
+# Each dimension is divided by its deviation plus this share of the mean one, so that a flat one is not blown up.
+_DEVIATION_FLOOR = 0.3
+# The standard deviations of the priors on an expert's weight, and on the logits' weight and each class's bias.
+_EXPERT_PRIOR, _PRIOR = 10.0, 1.0
+
+_einsum = functools.partial(jnp.einsum, precision="highest")
+
+
+def fit_probe(
+    logits: ArrayLike, features: Mapping[str, ArrayLike], labels: ArrayLike, *, where: ArrayLike | None = None
+) -> dict[str, Array]:
+    """Fit the layer probe, which corrects a frozen classifier's logits from its inner vectors and labelled rows.
+
+    Each feature gets an *expert*: a ridge regression from the standardised vector to the one-hot label. The new
+    logits are w₀·logits + Σ wₑ·expertₑ + b, with w ≥ 0, by least NLL on the experts' exact leave-one-out scores.
+    Where the features add nothing, that comes to temperature scaling.
+
+    Args:
+        logits: Shape (rows, classes), from rows that the classifier was not trained on.
+        features: Any vectors from the same forward pass, by name, each of shape (rows, width). In multiple choice
+            they are (rows, choices, width), and all choices share one regression.
+        labels: Shape (rows,): class numbers.
+        where: Shape (rows,). Rows where it is false are ignored. Mask the repeats of a row, as its twin would give
+            its label away in the leave-one-out scores.
+
+    Returns:
+        The weights for `apply_probe`: a flat dictionary that holds no row. They have no gradient.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> labels = jnp.arange(40) % 2
+        >>> logits, features = jnp.zeros((40, 2)), {"hidden": jnp.eye(2)[labels]}  # Only the features know.
+        >>> weights = cue_jax.fit_probe(logits, features, labels)
+        >>> cue_jax.apply_probe(weights, logits, features).argmax(-1)[:4].tolist()
+        [0, 1, 0, 1]
+    """
+    logits, labels = floats(logits), jnp.asarray(labels)
+    if logits.ndim != 2 or labels.shape != logits.shape[:1]:
+        raise ValueError(f"Expected shapes (rows, classes) and (rows,), got {logits.shape} and {labels.shape}.")
+    where = jnp.ones(len(labels), bool) if where is None else jnp.asarray(where, bool)
+    # One call for each feature, so that outside `jit` only one is on the device at a time.
+    experts = {name: _fit_expert(logits, own, labels, where) for name, own in features.items()}
+    has_bias = all(jnp.shape(own)[1:-1] in ((), (1,)) for own in features.values())
+    return _combined(logits, experts, labels, where, has_bias)
+
+
+def apply_probe(weights: Mapping[str, ArrayLike], logits: ArrayLike, features: Mapping[str, ArrayLike]) -> Array:
+    """Correct a classifier's logits with a fitted layer probe. It can change which class is likeliest.
+
+    Args:
+        weights: What `fit_probe` returned.
+        logits: Shape (rows, classes).
+        features: The vectors that the probe was fitted on, by the same names, for these rows.
+
+    Returns:
+        Calibrated logits of shape (rows, classes). Each row is treated on its own.
+
+    Example:
+        >>> import cue_jax, jax.numpy as jnp
+        >>> weights = {"logit_weight": 0.5, "bias": jnp.array([0.0, 1.0])}  # A probe with no expert.
+        >>> cue_jax.apply_probe(weights, jnp.array([[4.0, 0.0]]), {}).tolist()
+        [[2.0, 1.0]]
+    """
+    logits = floats(logits)
+    result = weights["logit_weight"] * logits + jnp.asarray(weights["bias"])[None]
+    for name in (key.removesuffix(".kernel") for key in weights if key.endswith(".kernel")):
+        centre, scale, kernel, intercept = (
+            jnp.asarray(weights[f"{name}.{key}"]) for key in ("centre", "scale", "kernel", "intercept")
+        )
+        rows = _standardised(_by_choice(features[name], logits), centre, scale)
+        result += (_einsum("rcw,wo->rco", rows, kernel) + intercept[None, None]).reshape(logits.shape)
+    return result
+
+
+def _by_choice(values: ArrayLike, logits: Array) -> Array:
+    values = floats(values)
+    if (
+        values.ndim not in (2, 3)
+        or len(values) != len(logits)
+        or values.shape[1:-1] not in ((), (1,), logits.shape[1:])
+    ):
+        raise ValueError(f"With logits of shape {logits.shape}, a feature cannot have shape {values.shape}.")
+    return values[:, None] if values.ndim == 2 else values
+
+
+def _standardised(values: Array, centre: Array, scale: Array) -> Array:
+    scaled = (values - centre[None, None]) * scale[None, None]
+    return scaled * ratio(1, norm(scaled))[..., None]
+
+
+@jax.jit
+def _fit_expert(logits: Array, values: ArrayLike, labels: Array, where: Array) -> tuple[dict[str, Array], Array]:
+    """The regression with the least leave-one-out error, and each row's leave-one-out scores."""
+    values = fill(jax.lax.stop_gradient(_by_choice(values, logits)), where)
+    count, choices, classes = jnp.maximum(where.sum(), 1), values.shape[1], logits.shape[1]
+    centre = values.sum((0, 1)) / (count * choices)
+    deviation = jnp.sqrt(fill(jnp.square(values - centre[None, None]), where).sum((0, 1)) / (count * choices))
+    scale = ratio(1, deviation + _DEVIATION_FLOOR * deviation.mean())
+    inputs = fill(_standardised(values, centre, scale), where)
+    targets = fill(jax.nn.one_hot(labels, classes, dtype=inputs.dtype), where).reshape(len(labels), choices, -1)
+
+    # The intercept has to be part of what is left out: centred rows sum to 0, so with balanced classes the
+    # others would give a row's label away. A question's choices have an intercept of their own, which cancels.
+    input_mean, target_mean = (
+        own.mean(1, keepdims=True) if choices > 1 else own.sum(0, keepdims=True) / count for own in (inputs, targets)
+    )
+    inputs, centred = fill(inputs - input_mean, where), fill(targets - target_mean, where)
+    eigenvalues, basis = jnp.linalg.eigh(_einsum("rcv,rcw->vw", inputs, inputs))
+    rotated = _einsum("rcv,vw->rcw", inputs, basis)
+    correlations = _einsum("rcw,rco->wo", rotated, centred)
+    inverses = 1 / (jnp.maximum(eigenvalues, 0)[None] + jnp.array(_PENALTIES, inputs.dtype)[:, None])
+
+    # For each penalty, how much a row's own targets weigh in its fitted scores.
+    if choices == 1:
+        leverages = _einsum("rcw,pw->prc", jnp.square(rotated), inverses)[..., None] + 1 / count
+    else:
+        leverages = jax.lax.map(lambda own: _einsum("rcw,rdw->rcd", rotated * own[None, None], rotated), inverses)
+
+    def keep_the_better(best: Any, penalty: tuple[Array, Array]) -> tuple[Any, None]:
+        inverse, leverage = penalty
+        errors = centred - _einsum("rcw,wo->rco", rotated, inverse[:, None] * correlations)
+        kept = jnp.eye(choices, dtype=leverage.dtype)[None] - leverage
+        errors = ratio(errors, kept) if choices == 1 else jnp.linalg.solve(kept, errors)
+        own = (jnp.square(errors).sum(), inverse, errors)
+        return tuple(jnp.where(own[0] < best[0], *pair) for pair in zip(own, best, strict=True)), None
+
+    none_yet = (jnp.array(jnp.inf, inputs.dtype), inverses[-1], centred)
+    (_, inverse, errors), _ = jax.lax.scan(keep_the_better, none_yet, (inverses, leverages))
+    kernel = _einsum("vw,wo->vo", basis, inverse[:, None] * correlations)
+    intercept = (target_mean - _einsum("rcw,wo->rco", input_mean, kernel))[0, 0] * (choices == 1)
+    expert = {"centre": centre, "scale": scale, "kernel": kernel, "intercept": intercept}
+    return expert, (targets - errors).reshape(len(labels), classes)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _combined(
+    logits: Array, experts: dict[str, tuple[dict[str, Array], Array]], labels: Array, where: Array, has_bias: bool
+) -> dict[str, Array]:
+    """The experts with their weights folded in. In multiple choice the bias is one 0, which suits any count."""
+    scores = jnp.stack([jax.lax.stop_gradient(logits), *(own for _, own in experts.values())])
+    priors = [(1.0, _PRIOR), *[(0.0, _EXPERT_PRIOR)] * len(experts), *[(0.0, _PRIOR)] * logits.shape[1] * has_bias]
+    means, deviations = (jnp.array(own, scores.dtype) for own in zip(*priors, strict=True))
+    mixture = fit_mixture(scores, labels, where, means, deviations)
+    weights = {"logit_weight": mixture[0], "bias": mixture[len(scores) :] if has_bias else jnp.zeros(1, scores.dtype)}
+    for term, (name, (expert, _)) in enumerate(experts.items(), 1):
+        weighted = {key: mixture[term] * expert[key] for key in ("kernel", "intercept")}
+        weights |= {f"{name}.{key}": values for key, values in (expert | weighted).items()}
+    return weights
