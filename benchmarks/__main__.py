@@ -22,6 +22,7 @@ JOBS = {
     "streaming": alone.streaming,
     "million": alone.million,
     "calibrate": alone.calibrate,
+    "probe": alone.probe,
     "quickstart": alone.quickstart,
 }
 

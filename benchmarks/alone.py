@@ -83,6 +83,28 @@ def calibrate(bench: Bench) -> Outcome:
     return {"timings": timings, "ratios": [("occlusion", "verified")]}
 
 
+def probe(bench: Bench) -> Outcome:
+    """Fits on seeded evidence, then what the probe adds to `predict`."""
+    fitting = functools.partial(bench.run, "calibrating.fitting", rows=1000, classes=2, rules=True)
+    fitting(calibrator="auto")  # Fills the cache of compiled code.
+    sides = bench.in_turn(
+        {
+            "the probe alone, first run": lambda: fitting(calibrator="probe", rules=False, cache=bench.new_folder()),
+            "auto and rules, first run": lambda: fitting(calibrator="auto", cache=bench.new_folder()),
+            "auto and rules, second run": lambda: fitting(calibrator="auto"),
+        }
+    )
+    sides["100,000 rows"] = [fitting(calibrator="auto", rows=100_000, classes=6)]
+    sides["1,000 classes, 10,000 rows"] = [fitting(calibrator="auto", rows=10_000, classes=1000)]
+    timings, ratios = {name: timing(samples, "fit") for name, samples in sides.items()}, []
+    for name, model, rows in (("MiniLM", bench.model(MINILM, "sst2"), 400), ("DistilBERT", _SST2, 100)):
+        table = bench.table("sst2", "dev.tsv", rows)
+        sample = bench.run("calibrating.predicting", model=model, table=table, dtype=bench.dtype, times=25)
+        timings |= {f"predict, {name}, {part}": timing([sample], part) for part in sample["parts"]}
+        ratios.append((f"predict, {name}, probe", f"predict, {name}, temperature"))
+    return {"timings": timings, "ratios": ratios}
+
+
 def quickstart(bench: Bench) -> Outcome:
     bench.run("inputs.fetch", name=MINILM)
 

@@ -9,7 +9,7 @@ from cue_jax.cli.process import reuse_freed_memory, tune_process
 
 if __name__ == "__main__":
     (module_name, function), arguments = sys.argv[1].split("."), json.loads(sys.argv[2])
-    if module_name == "jax_side":
+    if module_name in ("jax_side", "calibrating"):
         tune_process()
     else:
         reuse_freed_memory()  # Our command line does this, so PyTorch gets it too.

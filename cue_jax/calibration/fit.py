@@ -15,6 +15,7 @@ from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.calibration.plan import Plan
 from cue_jax.calibration.rule import Calibrated, FittedRule
 from cue_jax.calibration.state import TEMPERATURE, Calibration
+from cue_jax.errors import listing
 from cue_jax.functional.temperature import HIGHEST
 from cue_jax.methods.plugin import Plugin
 from cue_jax.statistics.summary import log_losses, probabilities_of
@@ -52,7 +53,9 @@ def fit(
         flexible = [own for own in plan.calibrators[1:] if rule_rows is not None]
         unseen = out_of_fold(flexible, fitting, context) if flexible else OutOfFold(fitting, {})
         calibration = dataclasses.replace(calibration, method=plan.method)
-    warnings = filter(None, [_about_temperature(calibration, fitting)])
+    warnings = filter(
+        None, [_about_temperature(calibration, fitting), _about_absent_classes(calibration, fitting, context)]
+    )
     calibration = dataclasses.replace(calibration, rows={"fit": len(fitting.labels)}, warnings=tuple(warnings))
     return (
         calibration
@@ -98,3 +101,15 @@ def _about_temperature(calibration: Calibration, fitting: LabelledEvidence) -> s
             "little or points the wrong way. Check that the labels match the model's."
         )
     return f"The calibration rests on only {rows}; a few hundred give a steadier one." if count < _FEW_ROWS else None
+
+
+def _about_absent_classes(calibration: Calibration, fitting: LabelledEvidence, context: Context) -> str | None:
+    seen = set(fitting.labels.tolist())
+    absent = [repr(name) for number, name in enumerate(calibration.classes) if number not in seen]
+    if not absent or context.multiple_choice or calibration.method not in calibration.other_calibrators:
+        return None
+    return (
+        f"No fitting row has the class{'es' * (len(absent) > 1)} {listing(absent, 5)}, which the calibrator "
+        f"{calibration.method!r} may therefore seldom predict. If such rows can occur, label some, or keep the "
+        "model's own labels with --calibrator temperature."
+    )

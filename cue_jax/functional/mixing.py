@@ -31,7 +31,8 @@ def fit_mixture(scores: Array, labels: Array, where: Array, means: Array, deviat
 
     def log_probabilities(point: Array) -> Array:
         bias = point[None, terms:] if size > terms else 0
-        return jax.nn.log_softmax((point[:terms, None, None] * scores).sum(0) + bias)
+        # Term by term: on a CPU, XLA takes a hundred times as long to sum over the first axis.
+        return jax.nn.log_softmax(sum(point[term] * scores[term] for term in range(terms)) + bias)
 
     def loss(point: Array) -> Array:
         return jnp.square((point - means) / deviations).sum() / 2 - jnp.where(gold, log_probabilities(point), 0).sum()

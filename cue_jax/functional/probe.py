@@ -1,14 +1,14 @@
 """The layer probe: ridge regressions on a frozen model's inner vectors, added to its logits."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from cue_jax.functional.blocks import map_over_blocks, sum_over_blocks
 from cue_jax.functional.masking import fill, floats, norm, ratio
 from cue_jax.functional.mixing import fit_mixture
 
@@ -106,45 +106,53 @@ def _standardised(values: Array, centre: Array, scale: Array) -> Array:
 @jax.jit
 def _fit_expert(logits: Array, values: ArrayLike, labels: Array, where: Array) -> tuple[dict[str, Array], Array]:
     """The regression with the least leave-one-out error, and each row's leave-one-out scores."""
-    values = fill(jax.lax.stop_gradient(_by_choice(values, logits)), where)
+    values = jax.lax.stop_gradient(_by_choice(values, logits))
     count, choices, classes = jnp.maximum(where.sum(), 1), values.shape[1], logits.shape[1]
-    centre = values.sum((0, 1)) / (count * choices)
-    deviation = jnp.sqrt(fill(jnp.square(values - centre[None, None]), where).sum((0, 1)) / (count * choices))
+    targets = jax.nn.one_hot(labels, classes, dtype=values.dtype).reshape(len(labels), choices, -1)
+
+    def mean(function: Callable[[Array], Array]) -> Array:
+        total = sum_over_blocks(lambda own, kept: fill(function(own), kept).sum((0, 1)), values, where)
+        return total / (count * choices)
+
+    centre = mean(lambda own: own)
+    deviation = jnp.sqrt(mean(lambda own: jnp.square(own - centre[None, None])))
     scale = ratio(1, deviation + _DEVIATION_FLOOR * deviation.mean())
-    inputs = fill(_standardised(values, centre, scale), where)
-    targets = fill(jax.nn.one_hot(labels, classes, dtype=inputs.dtype), where).reshape(len(labels), choices, -1)
+    input_mean = mean(lambda own: _standardised(own, centre, scale))
+    target_mean = fill(targets, where).sum((0, 1)) / (count * choices)
 
-    # The intercept has to be part of what is left out: centred rows sum to 0, so with balanced classes the
-    # others would give a row's label away. A question's choices have an intercept of their own, which cancels.
-    input_mean, target_mean = (
-        own.mean(1, keepdims=True) if choices > 1 else own.sum(0, keepdims=True) / count for own in (inputs, targets)
-    )
-    inputs, centred = fill(inputs - input_mean, where), fill(targets - target_mean, where)
-    eigenvalues, basis = jnp.linalg.eigh(_einsum("rcv,rcw->vw", inputs, inputs))
-    rotated = _einsum("rcv,vw->rcw", inputs, basis)
-    correlations = _einsum("rcw,rco->wo", rotated, centred)
-    inverses = 1 / (jnp.maximum(eigenvalues, 0)[None] + jnp.array(_PENALTIES, inputs.dtype)[:, None])
+    def centred(own: Array, own_targets: Array, kept: Array) -> tuple[Array, Array]:
+        # The intercept has to be part of what is left out: centred rows sum to 0, so with balanced classes the
+        # others would give a row's label away. A question's choices have an intercept of their own, which cancels.
+        inputs = _standardised(own, centre, scale)
+        inputs -= inputs.mean(1, keepdims=True) if choices > 1 else input_mean[None, None]
+        return fill(inputs, kept), fill(own_targets - target_mean[None, None], kept)
 
-    # For each penalty, how much a row's own targets weigh in its fitted scores.
-    if choices == 1:
-        leverages = _einsum("rcw,pw->prc", jnp.square(rotated), inverses)[..., None] + 1 / count
-    else:
-        leverages = jax.lax.map(lambda own: _einsum("rcw,rdw->rcd", rotated * own[None, None], rotated), inverses)
+    def products(*block: Array) -> tuple[Array, Array]:
+        inputs, outputs = centred(*block)
+        return _einsum("rcv,rcw->vw", inputs, inputs), _einsum("rcw,rco->wo", inputs, outputs)
 
-    def keep_the_better(best: Any, penalty: tuple[Array, Array]) -> tuple[Any, None]:
-        inverse, leverage = penalty
-        errors = centred - _einsum("rcw,wo->rco", rotated, inverse[:, None] * correlations)
-        kept = jnp.eye(choices, dtype=leverage.dtype)[None] - leverage
-        errors = ratio(errors, kept) if choices == 1 else jnp.linalg.solve(kept, errors)
-        own = (jnp.square(errors).sum(), inverse, errors)
-        return tuple(jnp.where(own[0] < best[0], *pair) for pair in zip(own, best, strict=True)), None
+    gram, correlations = sum_over_blocks(products, values, targets, where)
+    eigenvalues, basis = jnp.linalg.eigh(gram)
+    # For each penalty, in the eigenvectors' basis.
+    inverses = 1 / (jnp.maximum(eigenvalues, 0)[None] + jnp.array(_PENALTIES, gram.dtype)[:, None])
+    kernels = inverses[..., None] * _einsum("vw,vo->wo", basis, correlations)[None]
 
-    none_yet = (jnp.array(jnp.inf, inputs.dtype), inverses[-1], centred)
-    (_, inverse, errors), _ = jax.lax.scan(keep_the_better, none_yet, (inverses, leverages))
-    kernel = _einsum("vw,wo->vo", basis, inverse[:, None] * correlations)
-    intercept = (target_mean - _einsum("rcw,wo->rco", input_mean, kernel))[0, 0] * (choices == 1)
+    def left_out_errors(*block: Array) -> Array:
+        """A row's error, scaled up by its leverage: how much its own target weighs in its fitted score."""
+        inputs, outputs = centred(*block)
+        rotated = _einsum("rcv,vw->rcw", inputs, basis)
+        errors = outputs[:, None] - _einsum("rcw,pwo->rpco", rotated, kernels)
+        leverages = _einsum("rcdw,pw->rpcd", rotated[:, :, None] * rotated[:, None], inverses)
+        if choices == 1:
+            return ratio(errors, 1 - leverages - 1 / count)
+        return jnp.linalg.solve(jnp.eye(choices, dtype=gram.dtype)[None, None] - leverages, errors)
+
+    errors = map_over_blocks(left_out_errors, values, targets, where)
+    best = jnp.square(errors).sum((2, 3)).sum(0).argmin()
+    kernel = _einsum("vw,wo->vo", basis, kernels[best])
+    intercept = (target_mean - _einsum("w,wo->o", input_mean, kernel)) * (choices == 1)
     expert = {"centre": centre, "scale": scale, "kernel": kernel, "intercept": intercept}
-    return expert, (targets - errors).reshape(len(labels), classes)
+    return expert, (targets - errors[:, best]).reshape(len(labels), classes)
 
 
 @functools.partial(jax.jit, static_argnums=4)

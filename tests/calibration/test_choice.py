@@ -56,6 +56,12 @@ def test_with_nothing_to_gain_it_nearly_always_keeps_the_temperature():
     assert [chosen(drawn(100, seed, scale=2)) for seed in range(20)].count("temperature") >= 19
 
 
+def test_only_a_clear_gain_displaces_the_leader():
+    rows = drawn(400)
+    assert choice.clearly_better(rows.evidence.logits, 3 * rows.evidence.logits, rows)
+    assert not choice.clearly_better(rows.evidence.logits, 1.05 * rows.evidence.logits, rows)
+
+
 def test_a_surer_calibrator_does_not_win_merely_because_no_row_is_wrong():
     rows = drawn(60, classes=2)
     logits = 4.0 * np.eye(2)[rows.labels]
@@ -116,6 +122,7 @@ def test_the_verdict_counts_the_changed_labels_and_names_what_is_not_held_out(pr
     assert f"It changes {changed} of {len(rows)} labels Accuracy goes from {before:.1%} to 100.0%" in text
     assert "The layer probe beats temperature scaling" in text
     assert "the error above is not held out" in text
+    assert "No fitting row has the class 'NEUTRAL'" in probed.metrics["calibration"]["warnings"][0]
 
 
 def test_the_gradient_method_follows_the_probe_through_every_layer(probed):

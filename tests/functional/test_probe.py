@@ -59,6 +59,18 @@ def test_the_probe_matches_regressions_fitted_one_by_one(choices, width):
     np.testing.assert_allclose(found, reference(logits, values, labels, new_logits, new_values), atol=2e-3)
 
 
+@pytest.mark.parametrize("choices", [1, 3])
+def test_rows_in_blocks_give_the_same(choices, monkeypatch):
+    logits, values, labels = problem(choices, 8)
+    whole = cue_jax.fit_probe(logits, {"a": values}, labels)
+    monkeypatch.setattr("cue_jax.functional.blocks._BLOCK", 16)
+    # One masked row more makes a new shape, which is traced afresh.
+    longer = (np.concatenate([own, own[:1]]) for own in (logits, values, labels))
+    in_blocks = cue_jax.fit_probe(next(longer), {"a": next(longer)}, next(longer), where=np.arange(ROWS + 1) < ROWS)
+    for name, expected in whole.items():
+        np.testing.assert_allclose(in_blocks[name], expected, atol=1e-3)
+
+
 def test_wide_noise_with_balanced_classes_leaves_a_temperature():
     """Centred rows sum to 0, so a careless leave-one-out score would be the label itself."""
     generator, labels = np.random.default_rng(0), np.arange(200) % 2

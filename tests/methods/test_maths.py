@@ -106,8 +106,8 @@ def test_cue_learns_the_temperature_that_its_weights_imply_and_leaves_the_head_a
     trained = train_plugin(
         plugin, head, features, labels, seed=0, folder=as_path(tmp_path), settings=Logging(), devices=Devices()
     )
-    logits = head(features), head(features) / 3, plugin.logits(trained, features, head)
-    raw, scaled, ours = (scipy.special.softmax(np.asarray(own), -1) for own in logits)
+    own, plugged = jax.jit(lambda rows: (head(rows), plugin.logits(trained, rows, head)))(features)
+    raw, scaled, ours = (scipy.special.softmax(np.asarray(logits), -1) for logits in (own, own / 3, plugged))
     assert plugin.entropy == 2
     assert np.abs(ours - scaled).mean() < 0.3 * np.abs(raw - scaled).mean()
     assert all(jax.tree.leaves(jax.tree.map(np.array_equal, head, before)))

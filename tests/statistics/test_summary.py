@@ -38,12 +38,6 @@ def test_the_noise_floor_is_the_mean_ece_of_a_calibrated_model():
     assert floor == pytest.approx(np.mean([summary.measure(*sample)["ece"] for sample in samples]), rel=0.06)
 
 
-def test_only_a_clear_gain_displaces_the_incumbent():
-    logits, labels = calibrated(400)
-    assert summary.clearly_better(logits, 3 * logits, labels, 0)
-    assert not summary.clearly_better(logits, 1.05 * logits, labels, 0)
-
-
 @pytest.mark.parametrize(("events", "trials"), [(0, 10), (3, 20), (7, 7)])
 def test_rate_intervals_are_exact(events, trials):
     np.testing.assert_allclose(

@@ -10,7 +10,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
+import scipy  # Its optimisers load on first use, which spares `predict` the wait.
 from jax import Array
 
 from cue_jax.calibration.calibrator import Calibrator, Context, Weights

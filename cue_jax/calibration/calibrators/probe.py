@@ -3,7 +3,9 @@
 import dataclasses
 from typing import ClassVar
 
+import jax
 import numpy as np
+import threadpoolctl
 from jax import Array
 
 from cue_jax.calibration.calibrator import Calibrator, Context, Weights
@@ -23,7 +25,11 @@ class Probe(Calibrator):
         is_first = np.zeros(len(labels), bool)
         is_first[np.unique(context.groups, return_index=True)[1]] = True
         logits, features, labels, where = to_shared_size((evidence.logits, evidence.features, labels, is_first))
-        return fit_probe(logits, features, labels, where=where)
+        import scipy.linalg  # noqa: F401 (JAX uses its LAPACK, which has to be loaded before it can be limited)
+
+        # A second thread hardly speeds up an eigendecomposition of this size, and on a busy machine stalls it.
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            return jax.device_get(fit_probe(logits, features, labels, where=where))
 
     def apply(self, weights: Weights, evidence: Evidence) -> Array:
         return apply_probe(weights, evidence.logits, evidence.features)
