@@ -65,11 +65,21 @@ class FittedCalibrator:
     weights: Weights
 
     def __call__(self, evidence: Evidence) -> Array:
-        return self.calibrator.apply(self.weights, evidence)
+        logits = self.calibrator.apply(self.weights, evidence)
+        require(
+            np.shape(logits) == evidence.logits.shape,
+            f"The calibrator {self.calibrator.name!r} should give logits of shape (rows, classes) from `apply`.",
+        )
+        return logits
 
     def logits(self, evidence: Evidence) -> np.ndarray:
         """In NumPy, for any number of rows."""
-        return over_rows(functools.partial(_apply, self), with_features(evidence, self.calibrator.features))
+        logits = over_rows(functools.partial(_apply, self), with_features(evidence, self.calibrator.features))
+        require(
+            np.isfinite(logits.max(-1)).all(),
+            f"The calibrator {self.calibrator.name!r} gave logits that are NaN or infinite.",
+        )
+        return logits
 
 
 _apply = jax.jit(FittedCalibrator.__call__)
@@ -79,6 +89,7 @@ def fit_calibrator(calibrator: Calibrator, rows: LabelledEvidence, context: Cont
     """Its weights are float32, as they will be when a run is opened again."""
     evidence = with_features(rows.evidence, calibrator.features)
     found = calibrator.fit(evidence, rows.labels, context._replace(groups=rows.groups))
+    require(isinstance(found, dict), f"The calibrator {calibrator.name!r} should give a dict of arrays from `fit`.")
     weights = {name: np.asarray(values) for name, values in found.items()}
     for name, values in weights.items():
         require(

@@ -116,7 +116,7 @@ def _checked(calibrator: Calibrator) -> Calibrator:
         and name.isidentifier()
         and name not in _RESERVED_NAMES
         and CALIBRATORS.get(name, kind) is kind,
-        f"{kind.__name__} needs a `name` of its own, of letters, digits and underscores.",
+        f"{kind.__name__} needs a `name` of letters, digits and underscores that none of cue_jax's methods has.",
     )
     # Compiled code is shared between equal calibrators, and only fields are compared or saved.
     require(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,9 @@ from typing import Any
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import Table, as_text, simplified
 from cue_jax.errors import InputError, listing, require, suggestion
+from cue_jax.spelling import for_caller
+
+logger = logging.getLogger(__name__)
 
 # One text, a pair, or a context and then two or more choices.
 Texts = tuple[str, ...]
@@ -131,10 +135,14 @@ class _Finder:
     def _usual(self, groups: Sequence[Sequence[str]], role: str) -> int:
         for names in groups:
             if set(map(_key, names)) & set(self.keys):
-                return self._only(names, role)
+                index = self._only(names, role)
+                if self.table.in_memory and names is not groups[0] and len(self.keys) > 1:
+                    message = for_caller(f"%s: the {role} is taken from the column %r. --{role}-column names another.")
+                    logger.warning(message, self.table.name, self.table.header[index])
+                return index
         otherwise = ", and add --header False if the first row is data."
         if self.table.in_memory:
-            otherwise = ", or pass `labels`." if role == "label" else ", or pass that column alone."
+            otherwise = ", or pass `labels`." if role == "label" else ", or pass its texts as a list."
         raise InputError(
             f"{self.table.name} has no {role} column with a usual name; its columns are "
             f"{listing(map(repr, self.table.header))}. Name it with --{role}-column{otherwise}"

@@ -64,7 +64,12 @@ def labelled_logits(
     table = saved.table
     require(
         any(label is not None for label in saved.labels),
-        f"{table.name} has no gold labels; each row needs `label` or `true` (in the output of `predict`, `true`).",
+        f"{table.name} has no gold labels; "
+        + (
+            "pass `labels`."
+            if table.in_memory
+            else "each row needs `label` or `true` (in the output of `predict`, `true`)."
+        ),
     )
     classes = classes or labelling.named_classes(saved.classes, options.label_map)
     matcher = labelling.Matcher(classes, options.label_map)
@@ -156,7 +161,9 @@ def _from_arrays(name: str, given: Mapping[str, Any], options: ReadOptions, *, f
     )
     classes = tuple(map(as_text, np.ravel(arrays.get("classes", ())).tolist()))
     lines, cells = list(range(first_row, first_row + len(logits))), memory.column(labels.ravel(), name)
-    return SavedLogits(Table(name, (), _no_rows, "row"), logits, lines, cells, [()] * len(logits), classes)
+    return SavedLogits(
+        Table(name, (), _no_rows, "row", in_memory=not first_row), logits, lines, cells, [()] * len(logits), classes
+    )
 
 
 def _numbers(values: Any, place: str) -> np.ndarray:

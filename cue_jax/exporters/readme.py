@@ -5,7 +5,7 @@ from cue_jax.calibration.state import TEMPERATURE, Calibration
 _OPENING = """\
 # A calibrated classifier
 
-cue_jax loads this folder with its calibration:
+cue_jax loads this folder with its calibration. Here `folder` is its path, and `texts` is a list of strings.
 
 ```python
 import cue_jax
@@ -42,10 +42,15 @@ _OTHER = """
 The calibrator is `{method}`, which only cue_jax applies. It can change labels, so transformers may also give other
 labels than cue_jax does.
 
-**Do not combine `temperature` and the rules in `calibration.json`.** The temperature was fitted for comparison. The
-threshold and the label sets were set on the probabilities of `{method}`, and guarantee nothing about any others.
+**Do not combine `temperature` and `abstention` from `calibration.json`.** The temperature was fitted for comparison.
+Any threshold for abstaining was set on the probabilities of `{method}`, and guarantees nothing about any others.
 
-For a calibration that PyTorch can apply, run `cue-jax calibrate` with `--calibrator temperature`, and export that.
+For a calibration that PyTorch can apply, calibrate again on the labelled rows, and export that:
+
+```sh
+cue-jax calibrate --model THIS_FOLDER --data labelled.csv --calibrator temperature --out run
+cue-jax export --model run --out exported
+```
 """
 
 

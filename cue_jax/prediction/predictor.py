@@ -41,7 +41,7 @@ class Predictor:
     def network(self) -> Network:
         require(
             self.optional_network,
-            f"{self.name} was calibrated from logits and holds no model; pass it rows with --logits.",
+            f"{self.name} holds no model, only a calibration. `cue-jax predict` applies that to --logits.",
         )
         assert self.optional_network is not None
         return self.optional_network

@@ -51,11 +51,11 @@ def draw_reliability(axes: Axes, bins: Bins, lowest: float, name: str | None = N
     filled = count > 0
     axes.axline((0, 0), (1, 1), color=_GREY, linestyle="--", linewidth=1)
     sizes = 12 + 90 * np.sqrt(count[filled] / count.sum())
-    dots = axes.scatter(confidence[filled], accuracy[filled], sizes, zorder=3, clip_on=False, label=name)
+    dots = axes.scatter(confidence[filled], accuracy[filled], sizes, alpha=0.8, zorder=3, clip_on=False, label=name)
     axes.vlines(
         confidence[filled], accuracy[filled], confidence[filled], color=dots.get_facecolor(), linewidth=1.2, alpha=0.5
     )
-    axes.set(xlim=(lowest, 1), ylim=(0, 1), xlabel="Sure", ylabel="Right")
+    axes.set(xlim=(lowest, 1), ylim=(0, 1), xlabel="Sure (confidence)", ylabel="Right (accuracy)")
     _finish(axes, name)
 
 
@@ -73,7 +73,7 @@ def draw_risk_coverage(axes: Axes, probabilities: np.ndarray, labels: np.ndarray
         clip_on=False,
         label=name,
     )
-    axes.set(xlim=(0, 1), xlabel="Rows answered, surest first", ylabel="Wrong")
+    axes.set(xlim=(0, 1), xlabel="Rows answered, surest first", ylabel="Wrong among the answers")
     axes.set_ylim(0, min(1.25 * max(axes.dataLim.ymax, 0.01), 1))
     _finish(axes, name)
 

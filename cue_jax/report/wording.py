@@ -87,6 +87,8 @@ def _remedy(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding:
     if method != "temperature":
         return _beside_temperature(test, method, f"It takes {change}.")
     detail = f"Dividing the logits by {calibration['temperature']:g} takes {change}. {floor}"
+    if calibration["temperature"] == 1:
+        detail = f"The fitting rows give no firm reason to rescale the logits, so the temperature is 1. {floor}"
     if others := [_name(other) for other in calibration["choice"] if other != method]:
         detail += f" It changes no label, and was not clearly beaten by {' or '.join(others)}."
     if own["ece"] >= raw["ece"] or own["nll"] >= raw["nll"]:
@@ -100,7 +102,8 @@ def _beside_temperature(test: Mapping[str, Any], method: str, afterword: str) ->
     name = _name(method)
     detail = (
         f"Log loss, which punishes confident errors, is {raw:.3f} uncalibrated, {scaled:.3f} with temperature scaling "
-        f"and {own:.3f} with {name} (a difference of {low:+.3f} to {high:+.3f}, 95% interval). {afterword}"
+        f"and {own:.3f} with {name} (a change of {low:+.3f} to {high:+.3f}, 95% interval; lower is better). "
+        + afterword
     )
     name = name[0].upper() + name[1:] if method in _NAMES else name
     if high < 0:

@@ -218,6 +218,27 @@ def test_train_takes_the_flag_and_a_run_remembers_it(config_file, command, tmp_p
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Faulty(cue_jax.Calibrator):
+    name = "faulty"
+    fault: str
+
+    def fit(self, evidence, labels, context):
+        return 1.0 if self.fault == "no dict" else {"zero": 0.0}
+
+    def apply(self, weights, evidence):
+        return evidence.logits[:, 0] if self.fault == "shape" else evidence.logits / weights["zero"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("no dict", "a dict of"), ("shape", "of shape"), ("zero", "NaN or inf")]
+)
+def test_a_faulty_calibrator_is_named(fault, message):
+    rows = drawn(100)
+    with pytest.raises(cue_jax.InputError, match=f"'faulty' .*{message}"):
+        cue_jax.calibrate(logits=rows.evidence.logits, labels=rows.labels, calibrator=Faulty(fault=fault))
+
+
 class Undecorated(cue_jax.Calibrator):
     name = "undecorated"
     fit = apply = None

@@ -102,6 +102,11 @@ def test_explanations_keep_a_blank_rows_place(model, tmp_path):
     assert read_jsonl(tmp_path / "out.jsonl") == [{"row": 0, **explained[0].to_json()}]
 
 
+def test_a_text_column_with_a_less_usual_name_is_named(model, caplog):
+    model.predict({"said": ["Fine"], "message": ["web form"]})
+    assert "the text is taken from the column 'message'" in caplog.text
+
+
 def test_one_record_is_one_row(model):
     assert model.predict({"text": "Fine food", "id": 3}) == model.predict("Fine food")
 
