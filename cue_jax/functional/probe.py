@@ -137,22 +137,25 @@ def _fit_expert(logits: Array, values: ArrayLike, labels: Array, where: Array) -
     inverses = 1 / (jnp.maximum(eigenvalues, 0)[None] + jnp.array(_PENALTIES, gram.dtype)[:, None])
     kernels = inverses[..., None] * _einsum("vw,vo->wo", basis, correlations)[None]
 
-    def left_out_errors(*block: Array) -> Array:
+    def left_out_errors(penalties: Array, *block: Array) -> Array:
         """A row's error, scaled up by its leverage: how much its own target weighs in its fitted score."""
         inputs, outputs = centred(*block)
         rotated = _einsum("rcv,vw->rcw", inputs, basis)
-        errors = outputs[:, None] - _einsum("rcw,pwo->rpco", rotated, kernels)
-        leverages = _einsum("rcdw,pw->rpcd", rotated[:, :, None] * rotated[:, None], inverses)
+        errors = outputs[:, None] - _einsum("rcw,pwo->rpco", rotated, kernels[penalties])
+        leverages = _einsum("rcdw,pw->rpcd", rotated[:, :, None] * rotated[:, None], inverses[penalties])
         if choices == 1:
             return ratio(errors, 1 - leverages - 1 / count)
         return jnp.linalg.solve(jnp.eye(choices, dtype=gram.dtype)[None, None] - leverages, errors)
 
-    errors = map_over_blocks(left_out_errors, values, targets, where)
-    best = jnp.square(errors).sum((2, 3)).sum(0).argmin()
+    def squared_errors(*block: Array) -> Array:
+        return jnp.square(left_out_errors(jnp.arange(len(_PENALTIES)), *block)).sum((2, 3)).sum(0)
+
+    best = sum_over_blocks(squared_errors, values, targets, where).argmin()
+    errors = map_over_blocks(functools.partial(left_out_errors, best[None]), values, targets, where)
     kernel = _einsum("vw,wo->vo", basis, kernels[best])
     intercept = (target_mean - _einsum("w,wo->o", input_mean, kernel)) * (choices == 1)
     expert = {"centre": centre, "scale": scale, "kernel": kernel, "intercept": intercept}
-    return expert, (targets - errors[:, best]).reshape(len(labels), classes)
+    return expert, (targets - errors[:, 0]).reshape(len(labels), classes)
 
 
 @functools.partial(jax.jit, static_argnums=4)

@@ -122,7 +122,7 @@ def test_the_verdict_counts_the_changed_labels_and_names_what_is_not_held_out(pr
     assert f"It changes {changed} of {len(rows)} labels Accuracy goes from {before:.1%} to 100.0%" in text
     assert "The layer probe beats temperature scaling" in text
     assert "the error above is not held out" in text
-    assert "No fitting row has the class 'NEUTRAL'" in probed.metrics["calibration"]["warnings"][0]
+    assert "No fitting row has the class 'NEUTRAL'" in probed.metrics["calibration"]["warnings"][-1]
 
 
 def test_the_gradient_method_follows_the_probe_through_every_layer(probed):
