@@ -42,6 +42,12 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     return ", ".join(shown[:limit]) + rest
 
 
+def cause_of(error: BaseException) -> str:
+    """Another library's error, short enough for a one-line message."""
+    first_line = (str(error).strip().splitlines() or [""])[0][:300].rstrip(". ")
+    return first_line if isinstance(error, InputError) else f"{type(error).__name__}: {first_line}".removesuffix(": ")
+
+
 def require(condition: object, message: str) -> None:
     """Raise `InputError(message)` unless the condition holds."""
     if not condition:

@@ -1,6 +1,5 @@
 """A calibrated classifier that follows scikit-learn's conventions."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from cue_jax.assessment.assess import label_order_warnings
+from cue_jax.assessment.assess import warn_of_label_order
 from cue_jax.assessment.scoring import encode, warn_of_truncation
 from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.fit import fit
@@ -16,14 +15,12 @@ from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.calibration.plan import fitting_and_rule_rows, plan_for_rows
 from cue_jax.data.formats import memory
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.reading import Rows
+from cue_jax.data.reading import Rows, open_table
 from cue_jax.errors import listing, require
 from cue_jax.model import Model, ModelLike, open_predictor
-from cue_jax.prediction.inputs import labelled_for
+from cue_jax.notices import warn
+from cue_jax.prediction.inputs import fit_to_calibrate, labelled_for
 from cue_jax.prediction.streaming import whole_texts
-from cue_jax.spelling import for_caller
-
-logger = logging.getLogger(__name__)
 
 
 class CalibratedClassifier(ClassifierMixin, BaseEstimator):
@@ -72,6 +69,7 @@ class CalibratedClassifier(ClassifierMixin, BaseEstimator):
         table, labels, predictor = memory.read(X, "`X`"), memory.column(y, "`y`"), open_predictor(self.model)
         examples = labelled_for(predictor, table, labels, self.reading or ReadOptions(), "`y`")
         values = _values_by_class(examples.classes, examples.labels, [labels[row] for row in examples.rows])
+        examples = fit_to_calibrate(examples, predictor.network)
         predictor = predictor.uncalibrated(examples)
         parts = (
             fitting_and_rule_rows(examples, guarantees, self.seed) if guarantees.asked else [np.arange(len(examples))]
@@ -83,8 +81,9 @@ class CalibratedClassifier(ClassifierMixin, BaseEstimator):
         calibration = fit(
             predictor.calibration, plan, *(part.labelled for part in encoded), guarantees=guarantees, seed=self.seed
         )
-        for warning in (*calibration.warnings, *label_order_warnings(*encoded)):
-            logger.warning("%s", for_caller(warning))
+        for warning in calibration.warnings:
+            warn(warning)
+        warn_of_label_order(*encoded)
         self.model_ = Model(predictor.with_calibration(calibration))
         self.classes_, self._columns = np.unique(values, return_index=True)
         return self
@@ -92,7 +91,8 @@ class CalibratedClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Calibrated probabilities of shape (rows, classes), in the order of `classes_`. No text may be blank."""
         check_is_fitted(self)
-        texts = whole_texts(memory.read(X, "`X`"), self.reading or ReadOptions())
+        reading = self.reading or ReadOptions()
+        texts = whole_texts(open_table(memory.read(X, "`X`"), reading, labelled=False), reading)
         probabilities = np.array([list(own.probabilities.values()) for own in self.model_.predict(texts)])
         require(probabilities.shape[1] == len(self.classes_), f"Each row of `X` needs {len(self.classes_)} choices.")
         return probabilities[:, self._columns]

@@ -1,7 +1,9 @@
 """Paths that may be local or in a bucket, and writes that appear whole or not at all."""
 
 import contextlib
+import errno
 import importlib.util
+import itertools
 import json
 import os
 import pathlib
@@ -10,12 +12,14 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+import psutil
 from etils import epath
 
-from cue_jax.errors import InputError, require
+from cue_jax.errors import require
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NUMBERS = re.compile(r"\[\n([-+.,\de\s]+)\]")
 
 
@@ -47,14 +51,38 @@ def are_same(first: PathLike, second: PathLike) -> bool:
 def replacing(path: epath.Path) -> Iterator[epath.Path]:
     """Yield a scratch path that takes the place of `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    _remove_leftovers(path)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}-{uuid.uuid4().hex[:8]}{PARTIAL}")
     try:
         yield scratch
         if is_remote(path) and scratch.is_dir():
             remove(path)  # A bucket moves a folder file by file, so a part of an earlier try may be there.
         scratch.replace(path)
+    except OSError as error:
+        if error.errno not in _NO_ROOM and os.fspath(scratch) not in str(error.filename):
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         remove(scratch)
+
+
+def _remove_leftovers(path: epath.Path) -> None:
+    """The scratch copies of this path that killed processes left. In a container, one may have had our own number."""
+    pattern = re.compile(rf"\.{re.escape(path.name)}\.(?:(\d{{1,9}})-)?[0-9a-f]{{8}}{re.escape(PARTIAL)}")
+    # In a bucket, a folder exists only once it holds something.
+    for sibling in path.parent.iterdir() if path.parent.exists() else ():
+        if match := pattern.fullmatch(sibling.name):
+            writer = int(match[1] or os.getpid())
+            if writer == os.getpid() or not psutil.pid_exists(writer):
+                remove(sibling)
+
+
+def set_aside(path: epath.Path, wanted: epath.Path) -> epath.Path:
+    """Move something damaged out of the way, to a name like `wanted` that replaces nothing."""
+    numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in itertools.count(2))
+    free = next(each for each in itertools.chain([wanted], numbered) if not each.exists())
+    path.rename(free)
+    return free
 
 
 def remove(path: epath.Path) -> None:
@@ -82,16 +110,3 @@ def as_json(content: Any) -> str:
 
 def write_json(path: epath.Path, content: Any) -> None:
     write_text(path, as_json(content))
-
-
-def read_json(path: epath.Path) -> dict[str, Any]:
-    """Read a file that holds one JSON object."""
-    if not path.exists():
-        raise InputError(f"{path} is missing.")
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path} should hold a JSON object.")
-    return content

@@ -15,6 +15,13 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def _shown_in_html(value: Any) -> Any:
+    """Line ends and tabs are layout there."""
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    return _UNPRINTABLE.sub(lambda match: match[0] if match[0] in "\t\n\r" else printable(match[0]), value)
+
+
 def percent(fraction: float, digits: int = 1) -> str:
     """Never 100% for less than certainty."""
     text = f"{fraction:.{digits}%}"
@@ -26,6 +33,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cue_jax"),
         autoescape=True,
+        finalize=_shown_in_html,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

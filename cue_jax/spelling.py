@@ -5,16 +5,17 @@ import contextvars
 import re
 from collections.abc import Iterator
 
-_READING = "text-column|pair-column|label-column|label-map|separator|encoding|quoting|header|sheet"
+_READING = "text-column|pair-column|label-column|label-map|separator|encoding|quoting|header|sheet|size-limit"
 _OTHERS = (
     r"data\.[a-z]+|model|data|logits|out|calibrator|max-risk|assurance|coverage|seed|method|shortlist|alpha|layer|rows"
     "|tensorboard"
 )
-_VALUE = r"True|False|[\d.]*\d|'[^']*'|(?P<word>temperature|matrix|verified)|FILE|NAME"
+_VALUE = r"True|False|[\d.]*\d|'[^']*'|(?P<word>temperature|matrix|verified|none)|FILE|NAME"
 # The first branch passes over quoted text, which is the user's own.
 _PIECES = re.compile(
     r"(?<!\w)'[^']*'|`cue-jax (?P<command>\w+)`"
-    rf"|(?<![^\s(`])`?--(?P<flag>(?P<reading>{_READING})|{_OTHERS})(?![\w-])(?: (?P<value>{_VALUE})(?![\w/]))?`?"
+    rf"|(?<![^\s(`])`?--(?P<flag>(?P<reading>{_READING})|{_OTHERS})(?![\w-])"
+    rf"(?:=(?P<joined>\S*[^\s.])| (?P<value>{_VALUE})(?![\w/]))?`?"
 )
 _on_command_line = contextvars.ContextVar("on_command_line", default=False)
 
@@ -38,6 +39,7 @@ def _in_python(piece: re.Match[str]) -> str:
     if not piece["flag"]:
         return piece[0]
     name, value = piece["flag"].replace("-", "_"), repr(piece["word"]) if piece["word"] else piece["value"]
+    value = repr(piece["joined"]) if piece["joined"] else value
     value = None if value in ("FILE", "NAME") else value
     if piece["reading"]:
         return f"`reading=ReadOptions({name}={value or '…'})`"

@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import tempfile
 from typing import NamedTuple
@@ -12,11 +13,20 @@ os.environ |= {
     "JAX_COMPILATION_CACHE_DIR": os.path.join(os.environ["CUE_TEST_CACHE"], "xla"),  # noqa: PTH118
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "JAX_NUMPY_RANK_PROMOTION": "raise",
-    "XLA_FLAGS": "--xla_backend_optimization_level=0",
+    # Compiling is most of the suite's time. The older emitters save a third of it, but a later XLA may lack the flag.
+    "XLA_FLAGS": "--xla_backend_optimization_level=0"
+    + " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith("0.10."),
+    # The workers already fill the cores.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
     "HF_DATASETS_CACHE": os.path.join(os.environ["CUE_TEST_CACHE"], "datasets"),  # noqa: PTH118
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "1"),
 }
+
+from cue_jax.cli.process import collect_garbage_seldom
+
+collect_garbage_seldom()
 
 import hypothesis
 import jax
@@ -100,8 +110,12 @@ def labelled_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def config_file(labelled_file):
-    path = labelled_file.with_name("tiny.py")
-    path.write_text(CONFIG.format(model=str(FIXTURES / "bert"), data=str(labelled_file)))
+    """It starts from an export, which a process opens without the seconds that importing transformers takes."""
+    import cue_jax
+
+    path, model = labelled_file.with_name("tiny.py"), labelled_file.with_name("model")
+    cue_jax.export(FIXTURES / "bert", model)
+    path.write_text(CONFIG.format(model=str(model), data=str(labelled_file)))
     return path
 
 

@@ -4,10 +4,12 @@ import csv
 import json
 import os
 import pathlib
+import socket
 import subprocess
 import sys
 
 import numpy as np
+import safetensors.numpy
 
 ROOT = pathlib.Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -29,6 +31,10 @@ def reviews(count, start=0):
         return [(row["text"], row["label"]) for row in csv.DictReader(file)][start : start + count]
 
 
+def rows(examples):
+    return [(*texts, examples.classes[label]) for texts, label in zip(examples.texts, examples.labels, strict=True)]
+
+
 def write_csv(path, rows, header=("text", "label")):
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([header, *rows])
@@ -42,6 +48,15 @@ def write_jsonl(path, records):
 
 def read_jsonl(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def rewrite_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def rewrite_tensors(folder, change):
+    path = folder / "model.safetensors"
+    safetensors.numpy.save_file(change(safetensors.numpy.load_file(path)), path)
 
 
 def open_checkpoint(folder):
@@ -93,10 +108,16 @@ def assert_attention_matches(classifier, tokenizer, rows, labels, expected):
         np.testing.assert_allclose(own, theirs, atol=1e-4 * np.abs(theirs).max())
 
 
-def start_command(*arguments, devices=1, **options):
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def start_command(*arguments, devices=1, module="cue_jax", **options):
     """The command line in a process of its own."""
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | options.pop("env", {})
-    command = [sys.executable, "-m", "cue_jax", *map(str, arguments)]
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     return subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )

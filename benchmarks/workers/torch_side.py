@@ -58,7 +58,7 @@ def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def _inputs(batch: Batch) -> Batch:
-    return {name: batch[name] for name in ("input_ids", "token_type_ids", "attention_mask")}
+    return {name: batch[name] for name in ("input_ids", "token_type_ids", "attention_mask") if name in batch}
 
 
 def _autocast(dtype: str) -> torch.autocast:

@@ -1,6 +1,5 @@
 """Measures scored splits and writes the results: the end of `train`, `calibrate` and `evaluate`."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,30 +14,26 @@ from cue_jax.calibration.state import RAW, Calibration
 from cue_jax.data.writing import write_records
 from cue_jax.devices import hosts
 from cue_jax.model import Model
+from cue_jax.notices import kept_warnings, warn
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.report.page import report_page
 from cue_jax.report.results import Details, Results
 from cue_jax.runs import run_folder
-from cue_jax.spelling import for_caller
 from cue_jax.statistics.label_order import better_order
 from cue_jax.statistics.rates import rate_interval
 from cue_jax.statistics.summary import summarise
 
-logger = logging.getLogger(__name__)
 
-
-def label_order_warnings(*parts: Encoded) -> list[str]:
+def warn_of_label_order(*parts: Encoded) -> None:
     """For the parts of one file together."""
     examples, labels = parts[0].examples, np.concatenate([part.examples.labels for part in parts])
     predicted = np.concatenate([part.evidence.logits.argmax(-1) for part in parts])
-    found = better_order(predicted, labels, len(examples.classes)) if examples.labelled_by_number else None
-    if found is None:
-        return []
-    label_map = ",".join(f"{label}={examples.classes[meant]}" for label, meant in enumerate(found[0]))
-    return [
-        f"The labels may be numbered in another order than the model's: accuracy is "
-        f"{(predicted == labels).mean():.0%}, and would be {found[1]:.0%} with --label-map '{label_map}'."
-    ]
+    if examples.spellings and (found := better_order(predicted, labels, len(examples.classes))):
+        meant = (f"{label}={examples.classes[found[0][index]]}" for label, index in sorted(examples.spellings.items()))
+        warn(
+            "The file's labels, or the model's names for its classes, may be in another order: accuracy is "
+            f"{(predicted == labels).mean():.0%}, and would be {found[1]:.0%} with --label-map '{','.join(meant)}'."
+        )
 
 
 def assess(
@@ -49,19 +44,18 @@ def assess(
     *,
     seed: int,
     model: str | None = None,
-    warnings: Sequence[str] = (),
     not_held_out: Sequence[str] = (),
 ) -> Results:
     """With a folder, the results are written to it. `not_held_out` names the rules that the test rows set."""
     calibration, test, has_fitted = predictor.calibration, splits["test"], command != "evaluate"
-    for warning in (*(calibration.warnings if has_fitted else ()), *warnings):
-        logger.warning("%s", for_caller(warning))
+    for warning in calibration.warnings if has_fitted else ():
+        warn(warning, keep=False)
     metrics = {
         "format": run_folder.FORMAT,
         "command": command,
         "model": model or predictor.name,
         "calibration": calibration.to_json(),
-        "warnings": list(warnings),
+        "warnings": kept_warnings(),
         "not_held_out": list(not_held_out),
         "splits": {name: _measure(split, calibration, seed) for name, split in splits.items()},
     }

@@ -9,7 +9,6 @@ import numpy as np
 from cue_jax.data.examples import Examples
 from cue_jax.explanation.explainer import Explainer
 from cue_jax.explanation.results import SURE
-from cue_jax.explanation.words import find_words
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.report.results import Doubt, DoubtWord, Error
 from cue_jax.statistics.summary import probabilities_of
@@ -51,9 +50,7 @@ def doubt_words(doubts: Sequence[Doubt]) -> list[DoubtWord]:
     falls = collections.defaultdict(list)
     present: collections.Counter[str] = collections.Counter()
     for doubt in doubts:
-        present.update(
-            {text[start:end].casefold() for text in doubt.explanation.texts for start, end in find_words(text)}
-        )
+        present.update({word.text.casefold() for word in doubt.explanation.words})
         for text, fall in {word.text.casefold(): word.score for word in reversed(doubt.explanation.blamed)}.items():
             falls[text].append(fall)
     # Punctuation is in nearly every row, so it would lead the list by chance.

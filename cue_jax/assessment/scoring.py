@@ -10,8 +10,10 @@ from cue_jax.calibration.decide import decide_rows
 from cue_jax.calibration.evidence import Evidence, LabelledEvidence
 from cue_jax.calibration.rule import Decisions
 from cue_jax.calibration.state import Calibration, fixed_temperature
-from cue_jax.data.cutting import text_groups
-from cue_jax.data.examples import Examples, report_truncated
+from cue_jax.data.entries import report_truncated
+from cue_jax.data.examples import Examples
+from cue_jax.data.masks import with_finite_masks
+from cue_jax.data.repeats import text_groups
 from cue_jax.prediction.network import Network
 
 
@@ -40,7 +42,7 @@ def encode(network: Network, examples: Examples, features: Sequence[str]) -> Enc
 
 
 def of_logits(examples: Examples, logits: np.ndarray) -> Encoded:
-    return Encoded(examples, Evidence(logits, {}), np.zeros(len(examples), bool))
+    return Encoded(examples, Evidence(with_finite_masks(logits), {}), np.zeros(len(examples), bool))
 
 
 def warn_of_truncation(network: Network, *parts: Encoded) -> None:

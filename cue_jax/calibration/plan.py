@@ -8,8 +8,9 @@ from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.catalogue import CALIBRATORS
 from cue_jax.calibration.guarantees import Guarantees
-from cue_jax.data.cutting import partition, text_groups
+from cue_jax.data.cutting import partition
 from cue_jax.data.examples import Examples
+from cue_jax.data.repeats import text_groups
 from cue_jax.errors import listing, require, suggestion
 from cue_jax.methods.catalogue import PLUGINS
 from cue_jax.methods.plugin import Plugin

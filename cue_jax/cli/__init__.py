@@ -10,7 +10,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from cue_jax.cli.signals import signal_behind, signals_unwind
+from cue_jax.cli.process import collect_garbage_seldom
+from cue_jax.cli.signals import leave_the_other_hosts, signal_behind, signals_unwind
 from cue_jax.errors import InputError, Interrupted, TrainingError, suggestion
 from cue_jax.spelling import with_flags
 
@@ -35,7 +36,10 @@ USAGE = "\n".join(
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exits with 0, with 2 for a wrong call or bad input, 1 for a failed run, or 128 + N after signal N."""
-    sys.exit(run(sys.argv[1:] if arguments is None else arguments))
+    collect_garbage_seldom()
+    code = run(sys.argv[1:] if arguments is None else arguments)
+    leave_the_other_hosts(code)
+    sys.exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -1,6 +1,7 @@
 """Settings for a whole process. The command line makes them; importing the library does not."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -11,21 +12,36 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 _FEW_CORES = 16
 
 
+def collect_garbage_seldom() -> None:
+    """Importing and tracing make millions of objects that live on, and Python would walk them again and again."""
+    gc.set_threshold(50_000, 10, 20)
+
+
 def tune_process() -> None:
-    """Keep compiled code between runs, and freed memory between steps. Call it before JAX computes anything."""
+    """Keep freed memory between steps. Call it before JAX computes anything."""
     reuse_freed_memory()
     import jax
 
     # A step that waits in a CPU's queue already holds its scratch memory.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("cue_jax") / "xla"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError:
-            return  # A read-only home costs only time.
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def keep_compiled_code(*, several_hosts: bool) -> None:
+    import jax
+
+    if several_hosts and jax.default_backend() == "cpu":
+        # With JAX 0.12, a step that comes from the cache hangs between CPU hosts.
+        jax.config.update("jax_enable_compilation_cache", False)
+    # Only process 0 writes the cache. Hosts that do not share its folder would compile alone, and wait for it.
+    if several_hosts or jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    folder = platformdirs.user_cache_path("cue_jax") / "xla"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return  # A read-only home costs only time.
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def reuse_freed_memory() -> None:

@@ -1,12 +1,15 @@
 """Makes SIGTERM and Ctrl-C end a command wherever they find it. A training loop takes them over, to save first."""
 
 import contextlib
+import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 
 _RESEND_SECONDS = 0.05
+# How long a host waits for the others: to agree on a stop, and to leave after a failure.
+_AGREEING_SECONDS, _LEAVING_SECONDS = 20, 10
 
 
 class _Terminated(KeyboardInterrupt):
@@ -42,3 +45,43 @@ def signals_unwind() -> Iterator[None]:
             timer.cancel()
         sys.unraisablehook = previous_hook
         signal.signal(signal.SIGTERM, previous_handler)
+
+
+@contextlib.contextmanager
+def waiting_for_hosts() -> Iterator[None]:
+    """No Python handler runs while `jax.distributed` waits, and it then takes SIGTERM for itself."""
+    previous = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def stop_with_the_other_hosts() -> None:
+    """A host that left at once would fail the others. One that is stuck, as on a pipe, still leaves in the end."""
+    from cue_jax.devices import stopping
+
+    def request(number: int, _: object) -> None:
+        def overdue(*_: object) -> None:
+            if not stopping.saves_first():
+                raise _Terminated if number == signal.SIGTERM else KeyboardInterrupt
+
+        stopping.request_stop(number)
+        signal.signal(signal.SIGALRM, overdue)
+        signal.alarm(_AGREEING_SECONDS)
+
+    for number in stopping.SIGNALS:
+        signal.signal(number, request)
+
+
+def leave_the_other_hosts(code: int) -> None:
+    """On exit `jax.distributed` waits for every host, and those that did not fail may be waiting for this one."""
+    jax = sys.modules.get("jax")
+    if jax is None or not hasattr(jax, "distributed") or not jax.distributed.is_initialized():
+        return
+    signal.alarm(0)
+    if code:
+        timer = threading.Timer(_LEAVING_SECONDS, os._exit, [code])
+        timer.daemon = True
+        timer.start()

@@ -1,59 +1,23 @@
 """Which columns hold the texts and the label."""
 
 import dataclasses
-import itertools
-import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from cue_jax.data.column_names import CONTEXTS, LABELS, PAIRS, TEXTS, key_of
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.table import Table, as_text, simplified
+from cue_jax.data.table import NUMBER, Table, as_text
 from cue_jax.errors import InputError, listing, require, suggestion
-from cue_jax.spelling import for_caller
-
-logger = logging.getLogger(__name__)
+from cue_jax.notices import warn
 
 # One text, a pair, or a context and then two or more choices.
 Texts = tuple[str, ...]
 
-# A name in an earlier group wins over one in a later group.
-_TEXTS = (
-    ("text", "sentence", "texts", "sentences"),
-    ("review", "comment", "content", "document", "message", "tweet", "utterance", "body", "input", "feedback"),
-    ("review_text", "review_body", "comment_text", "tweet_text", "question", "query", "description"),
-)
-_LABELS = (
-    ("label", "gold_label", "labels", "true_label"),
-    ("class", "target", "sentiment", "is_duplicate", "emotion", "intent", "gold", "true", "y"),
-    ("category", "label_text", "label_name", "answer"),
-)
-_PAIRS = (
-    ("premise", "hypothesis"),
-    ("sentence1", "sentence2"),
-    ("question1", "question2"),
-    ("text", "textpair"),
-    ("text", "pair"),
-    ("texta", "textb"),
-    ("text1", "text2"),
-    ("sentencea", "sentenceb"),
-    ("question", "sentence"),
-)
-# A question's context and, in SWAG and HellaSwag, the words that start every choice.
-_CONTEXTS = (("sent1", "sent2"), ("ctxa", "ctxb"), ("startphrase",), ("ctx",), ("context",), ("question",), ("text",))
 _CHOICE_LISTS = ("endings", "choices", "options")
 _CHOICE = re.compile(r"(?:ending|choice|option)\d+")
-
-
-def _key(name: str) -> str:
-    return simplified(name).replace("_", "")
-
-
-def known_names(cells: Sequence[Any], options: ReadOptions) -> int:
-    """How many of the cells are names of columns that a table could be read by."""
-    given = (options.text_column, options.pair_column, options.label_column)
-    names = itertools.chain(*_TEXTS, *_LABELS, *_PAIRS, *_CONTEXTS, (name for name in given if name))
-    return len({_key(name) for name in names if not name.isdigit()} & {_key(as_text(cell)) for cell in cells})
+_FLAGS = ("true", "false", "yes", "no")
+_PHRASE = re.compile(r"[^\W\d]\W*\s+\W*[^\W\d]|[^\W\d\x00-\u0dff]{4}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,19 +54,22 @@ def find_columns(table: Table, options: ReadOptions, *, labelled: bool) -> Colum
 
 class _Finder:
     def __init__(self, table: Table) -> None:
-        self.table, self.keys = table, [_key(name) for name in table.header]
+        self.table, self.keys = table, [key_of(name) for name in table.header]
 
     def label(self, given: str | None) -> int:
-        return self._named(given, "--label-column") if given else self._usual(_LABELS, "label")
+        given = given or self.table.label_column
+        return self._named(given, "--label-column") if given else self._usual(LABELS, "label")
 
     def texts(self, options: ReadOptions) -> tuple[int, ...]:
         second = (self._named(options.pair_column, "--pair-column"),) if options.pair_column else ()
         if options.text_column:
             return (self._named(options.text_column, "--text-column"), *second)
-        for pair in _PAIRS:
+        for pair in PAIRS:
             if set(pair) <= set(self.keys):
                 return (self._only(pair[:1], "text"), *(second or [self._only(pair[1:], "pair")]))
-        return (self._usual(_TEXTS, "text"), *second)
+        # Early versions of doccano call the text "data".
+        groups = (*TEXTS, ("data",)) if {"id", "data", "label"} <= set(self.keys) else TEXTS
+        return (self._usual(groups, "text"), *second)
 
     def choice_columns(self, options: ReadOptions) -> Columns | None:
         choices = [index for index, key in enumerate(self.keys) if _CHOICE.fullmatch(key)]
@@ -110,13 +77,13 @@ class _Finder:
         if len(choices) < 2:
             first = next(self.table.rows(), None)
             cells = zip(self.keys, first.cells if first else (), strict=False)
-            lists = [key for key, cell in cells if key in _CHOICE_LISTS and isinstance(cell, list)]
+            lists = [key for key, cell in cells if key in _CHOICE_LISTS and _is_list_of_values(cell)]
             choices = [self.keys.index(key) for key in lists[:1]]
         if not choices or options.pair_column:
             return None
         if options.text_column:
             return Columns((self._named(options.text_column, "--text-column"),), None, tuple(choices))
-        for names in _CONTEXTS:
+        for names in CONTEXTS:
             if set(names) <= set(self.keys):
                 context, *stem = map(self.keys.index, names)
                 return Columns((context,), None, tuple(choices), *stem)
@@ -124,7 +91,7 @@ class _Finder:
 
     def _named(self, name: str, flag: str) -> int:
         header = self.table.header
-        for matches in ([title == name for title in header], [key == _key(name) for key in self.keys]):
+        for matches in ([title == name for title in header], [key == key_of(name) for key in self.keys]):
             require(sum(matches) < 2, f"{self.table.name} has several columns named {name!r}; give {flag} a number.")
             if any(matches):
                 return matches.index(True)
@@ -134,22 +101,66 @@ class _Finder:
 
     def _usual(self, groups: Sequence[Sequence[str]], role: str) -> int:
         for names in groups:
-            if set(map(_key, names)) & set(self.keys):
+            if set(map(key_of, names)) & set(self.keys):
                 index = self._only(names, role)
+                if role == "text" and len(self.keys) > 1:
+                    self._require_text(index, is_usual=names is groups[0])
                 if self.table.in_memory and names is not groups[0] and len(self.keys) > 1:
-                    message = for_caller(f"%s: the {role} is taken from the column %r. --{role}-column names another.")
-                    logger.warning(message, self.table.name, self.table.header[index])
+                    warn(
+                        f"{self.table.name}: the {role} is taken from the column {self.table.header[index]!r}. "
+                        f"--{role}-column names another."
+                    )
                 return index
-        otherwise = ", and add --header False if the first row is data."
+        otherwise = "."
+        if self.table.separator or self.table.unit == "row":
+            otherwise = ", and add --header False if the first row is data."
+        if self.table.separator and role == "text":
+            otherwise += " If each line is one text, pass --separator none."
         if self.table.in_memory:
             otherwise = ", or pass `labels`." if role == "label" else ", or pass its texts as a list."
         raise InputError(
             f"{self.table.name} has no {role} column with a usual name; its columns are "
-            f"{listing(map(repr, self.table.header))}. Name it with --{role}-column{otherwise}"
+            f"{listing(map(repr, self._titles()))}. Name it with --{role}-column{otherwise}"
         )
 
+    def _titles(self) -> Iterator[str]:
+        """With the fields of an object as `object.field`."""
+        for index, title in enumerate(self.table.header):
+            first = next(iter(self.table.sample(index)), None)
+            yield from [f"{title}.{field}" for field in first] if isinstance(first, dict) else [title]
+
+    def _require_text(self, index: int, *, is_usual: bool) -> None:
+        """A name such as `feedback` or `comment` can head a flag or a score."""
+        cells = self._cells(index)
+        filled = [cell for cell in cells if cell]
+        are_values = bool(filled) and all(NUMBER.fullmatch(cell) or cell.lower() in _FLAGS for cell in filled)
+        if _are_phrases(cells) or (is_usual and not are_values):
+            return
+        label_keys = {key_of(name) for names in LABELS for name in names}
+        others = (other for other, key in enumerate(self.keys) if key not in label_keys)
+        better = [self.table.header[other] for other in others if _are_phrases(self._cells(other))]
+        are_flags = are_values and not is_usual and len(filled) > 1
+        require(
+            not better and not are_flags,
+            f"{self.table.name}: the column {self.table.header[index]!r} holds "
+            f"{listing(map(repr, dict.fromkeys(cells)), 3)}, and may not be the text. "
+            f"Name the text's column with --text-column{f', such as {better[0]!r}' if better else ''}.",
+        )
+
+    def _cells(self, index: int) -> list[str]:
+        return ["" if isinstance(cell, dict | list) else as_text(cell).strip() for cell in self.table.sample(index)]
+
     def _only(self, names: Sequence[str], role: str) -> int:
-        found = [index for index, key in enumerate(self.keys) if key in set(map(_key, names))]
+        found = [index for index, key in enumerate(self.keys) if key in set(map(key_of, names))]
         titles = listing(f"{self.table.header[index]!r} (column {index + 1})" for index in found)
         require(len(found) == 1, f"{self.table.name}: the {role} could be {titles}. Choose with --{role}-column.")
         return found[0]
+
+
+def _are_phrases(cells: Sequence[str]) -> bool:
+    """Whether a fair share have two words, or four letters of a script that is written without spaces."""
+    return sum(bool(_PHRASE.search(cell[:200])) for cell in cells) > len(cells) / 4
+
+
+def _is_list_of_values(cell: Any) -> bool:
+    return isinstance(cell, list) and not any(isinstance(part, dict | list) for part in cell)

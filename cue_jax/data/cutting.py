@@ -6,14 +6,8 @@ import numpy as np
 
 from cue_jax.data.columns import Texts
 from cue_jax.data.packing import counted_within
+from cue_jax.data.repeats import text_groups
 from cue_jax.errors import require
-
-
-def text_groups(texts: Sequence[Texts]) -> np.ndarray:
-    """A number for each row, which rows of the same text share. Saved logits may have no text to go by."""
-    numbers: dict[object, int] = {}
-    keys = (tuple(" ".join(text.casefold().split()) for text in row) or index for index, row in enumerate(texts))
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 def partition(

@@ -2,32 +2,28 @@
 
 import collections
 import dataclasses
-import functools
 import hashlib
 import json
-import logging
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from cue_jax.data import labels as labelling
-from cue_jax.data.columns import Columns, Texts, find_columns
+from cue_jax.data.columns import Texts, find_columns
+from cue_jax.data.entries import BROKEN, checked_entries, report_skipped
+from cue_jax.data.matching import match_labels
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.table import MAX_CELL, Row, Table, is_blank
+from cue_jax.data.table import Table, require_within
 from cue_jax.errors import InputError, listing, require
-
-logger = logging.getLogger(__name__)
-
-BROKEN, NO_TEXT = "wrong number of cells", "no text"
+from cue_jax.notices import warn
 
 
-class Entry(NamedTuple):
-    """A row's texts, or the reason that it has none to use."""
-
-    row: Row
+class LabelledRow(NamedTuple):
+    number: int
+    line: int
     texts: Texts
-    problem: str | None
+    label: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +36,8 @@ class Examples:
     classes: tuple[str, ...]
     # The lines that were left out of the whole source, by reason.
     skipped: Mapping[str, Sequence[int]]
-    labelled_by_number: bool = False
+    # The class of each label as the file writes it. Empty where no other order of the classes is conceivable.
+    spellings: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -58,108 +55,80 @@ class Examples:
         return f"{len(self):,} rows, sha256 {hashlib.sha256(content.encode()).hexdigest()[:16]}"
 
 
-def entries(table: Table, columns: Columns) -> Iterator[Entry]:
-    width, count, short = len(table.header), None, []
-    for row in table.rows():
-        if len(row.cells) < columns.reach or not is_blank(row.cells[width:]):
-            yield Entry(row, (), BROKEN)
-            continue
-        if len(row.cells) < width and not is_blank(table.header[len(row.cells) :]):
-            short.append(row.line)
-        texts = columns.read(row.cells)
-        if max(map(len, texts)) > MAX_CELL and not table.in_memory:
-            raise InputError(f"{table.place(row.line)} has a cell over the limit of {MAX_CELL:,} characters.")
-        if not all(text.strip() for text in texts):
-            yield Entry(row, texts, NO_TEXT)
-            continue
-        count = count or len(texts)
-        if columns.choices and (len(texts) != count or count < 3):
-            raise InputError(
-                f"{table.place(row.line)} has {len(texts) - 1} choices; all rows need as many, and two or more."
-            )
-        yield Entry(row, texts, None)
-    if short:
-        logger.warning("%s: the last cells are missing, and taken as empty, on %s.", table.name, _lines(table, short))
-
-
-def report_truncated(count: int, total: int, source: str, max_length: int) -> None:
-    if count:
-        logger.warning(
-            "%s: %s of %s rows are longer than %d tokens and were truncated.",
-            source,
-            f"{count:,}",
-            f"{total:,}",
-            max_length,
-        )
-
-
-def report_skipped(table: Table, skipped: Mapping[str, Sequence[int]], total: int) -> None:
-    """Warn of the rows left out, and refuse a file whose lines mostly do not fit its header."""
-    broken = skipped.get(BROKEN, ())
-    require(
-        len(broken) <= max(total / 10, 2) and len(broken) < max(total, 1),
-        f"{table.name}: {len(broken):,} of {total:,} rows do not have the header's {len(table.header)} cells "
-        f"({_lines(table, broken)}). Quote the cells that hold the separator, or set --separator or --quoting.",
-    )
-    for reason, lines in skipped.items():
-        logger.warning(
-            "%s: skipped %s of %s rows: %s (%s).",
-            table.name,
-            f"{len(lines):,}",
-            f"{total:,}",
-            reason,
-            _lines(table, lines),
-        )
-
-
-def read_examples(table: Table, options: ReadOptions, classes: Sequence[str] | None) -> Examples:
+def read_examples(
+    table: Table,
+    options: ReadOptions,
+    classes: Sequence[str] | None,
+    model_classes: Callable[[], Sequence[str]] = tuple,
+) -> Examples:
     """Every usable row. With no `classes`, they are the file's own; for multiple choice, the choices' numbers."""
     columns = find_columns(table, options, labelled=True)
     assert columns.label is not None
-    column, skipped, kept, total = table.header[columns.label], collections.defaultdict(list), [], 0
-    for total, (row, texts, problem) in enumerate(entries(table, columns), 1):
-        cell: Any = row.cells[columns.label] if columns.label < len(row.cells) else None
+    column, skipped, kept, size = table.header[columns.label], collections.defaultdict(list), [], 0
+    for number, (row, texts, problem) in enumerate(checked_entries(table, columns)):
+        size += sum(map(len, texts))
+        require_within(None if table.in_memory else options.size_limit, table.name, size=size, rows=number + 1)
+        cell = row.cells[columns.label] if columns.label < len(row.cells) else None
         label, problem = ("", problem) if problem else labelling.gold_label(cell, column)
         if problem:
             skipped[problem].append(row.line)
         else:
-            kept.append((total - 1, row.line, texts, label))
-    require(total, f"{table.name} has a header but no rows.")
+            kept.append(LabelledRow(number, row.line, texts, label))
 
-    names = () if columns.choices else table.class_names.get(column, ())
-    if options.label_map or not (classes and labelling.are_nameless(classes)):
+    names = table.class_names.get(column, ())
+    if names:
         # The file's own names for its numbers, unless the user has mapped the numbers.
+        by_name = not columns.choices and (options.label_map or not (classes and labelling.are_nameless(classes)))
+        named = {"-1": ""} | {str(index): name for index, name in enumerate(names) if by_name}
         mapped = labelling.parse_label_map(options.label_map)
-        named = {str(index): name for index, name in enumerate(names) if str(index) not in mapped}
-        kept = [(number, line, texts, named.get(label, label)) for number, line, texts, label in kept]
+        kept = [row if row.label in mapped else row._replace(label=named.get(row.label, row.label)) for row in kept]
     if columns.choices and kept:
-        classes = [str(choice) for choice in range(len(kept[0][2]) - 1)]
+        classes = [str(choice) for choice in range(len(kept[0].texts) - 1)]
     elif not classes and names and not options.label_map:
         classes = names
     elif not classes:
-        classes = _own_classes(table, column, [label for *_, label in kept], options)
+        classes = _own_classes(table, column, [row.label for row in kept], options, model_classes)
+    examples = as_examples(table, kept, skipped, classes, options)
+    return dataclasses.replace(examples, spellings={}) if columns.choices else examples
 
-    match, usable = functools.cache(labelling.Matcher(classes, options.label_map).index), []
-    for number, line, texts, label in kept:
-        try:
-            index = match(label)
-        except InputError as error:
-            raise InputError(f"{table.place(line)}: {error}") from None
-        if index is None:
-            skipped[labelling.NO_LABEL].append(line)
-        else:
-            usable.append((number, texts, index, label.isdecimal()))
+
+def as_examples(
+    table: Table,
+    rows: Sequence[LabelledRow],
+    left_out: Mapping[str, Sequence[int]],
+    classes: Sequence[str],
+    options: ReadOptions,
+) -> Examples:
+    """The rows whose labels name a class. The others are reported, with those that were `left_out` already."""
+    total, first_lines = len(rows) + sum(map(len, left_out.values())), dict[str, int]()
+    for row in rows:
+        first_lines.setdefault(row.label, row.line)
+    matches = match_labels(first_lines, classes, options.label_map, lambda label: table.place(first_lines[label]))
+    skipped = {reason: list(lines) for reason, lines in left_out.items()}
+    for row in rows:
+        if isinstance(reason := matches[row.label], str):
+            skipped.setdefault(reason, []).append(row.line)
+    spellings = {label: index for label, index in matches.items() if isinstance(index, int)}
+    usable = [(row.number, row.texts, spellings[row.label]) for row in rows if row.label in spellings]
     reasons = listing(f"{len(lines):,} with {reason}" for reason, lines in skipped.items())
     require(usable or BROKEN in skipped, f"{table.name} has no usable row: {reasons}.")
     report_skipped(table, skipped, total)
     require(usable, f"{table.name} has no usable row: {reasons}.")
-    rows, all_texts, labels, numeric = zip(*usable, strict=True)
-    by_number = all(numeric) and not options.label_map and not columns.choices
-    return Examples(table.name, all_texts, np.array(labels), np.array(rows), tuple(classes), dict(skipped), by_number)
+    if gaps := [label for label in matches if label not in spellings and labelling.spells_missing(label)]:
+        warn(f"{table.name}: {listing(map(repr, gaps))} stands for no label. --label-map makes one a class.")
+    numbers, texts, labels = zip(*usable, strict=True)
+    return Examples(table.name, texts, np.array(labels), np.array(numbers), tuple(classes), skipped, spellings)
 
 
-def _own_classes(table: Table, column: str, labels: Sequence[str], options: ReadOptions) -> Sequence[str]:
-    classes = labelling.infer_classes(labels, options.label_map)
+def _own_classes(
+    table: Table, column: str, labels: Sequence[str], options: ReadOptions, model_classes: Callable[[], Sequence[str]]
+) -> Sequence[str]:
+    # The model is asked only where it matters, as that may mean a download.
+    known = model_classes() if any(own == "-1" or labelling.spells_missing(own) for own in set(labels)) else ()
+    try:
+        classes = labelling.infer_classes(labels, options.label_map, known)
+    except InputError as error:
+        raise InputError(f"{table.name}: {error}") from None
     require(
         len(classes) > 1,
         f"{table.name}: training needs two classes, but {column!r} holds {listing(classes) or 'none'}.",
@@ -170,7 +139,3 @@ def _own_classes(table: Table, column: str, labels: Sequence[str], options: Read
         "does not look like the label. Name the label's column with --label-column.",
     )
     return classes
-
-
-def _lines(table: Table, lines: Sequence[int]) -> str:
-    return f"{table.unit}{'s' * (len(lines) > 1)} {listing(sorted(lines), 5)}"

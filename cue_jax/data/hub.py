@@ -6,16 +6,16 @@ import datasets
 
 from cue_jax.data.table import Row, Table
 from cue_jax.data.tasks import HubSplit
-from cue_jax.errors import InputError
+from cue_jax.errors import InputError, cause_of
 
 
 def read_split(split: HubSplit) -> Table:
     try:
         rows = datasets.load_dataset(split.repository, split.config, split=split.split)
     except Exception as error:  # Network, hub and Arrow errors share no base class.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
         raise InputError(
-            f"Could not get the {split.split} split of {split.repository} from the Hugging Face hub: {cause}. "
+            f"Could not get the {split.split} split of {split.repository} from the Hugging Face hub: "
+            f"{cause_of(error)}. "
             "To use local files, pass --data.train FILE, and if you have them --data.dev, --data.test and --data.ood."
         ) from error
     numbers = range(len(rows)) if split.half is None else range(split.half, len(rows), 2)
@@ -28,4 +28,11 @@ def read_split(split: HubSplit) -> Table:
     kinds = {name: getattr(kind, "feature", kind) for name, kind in rows.features.items()}
     class_names = {name: kind.names for name, kind in kinds.items() if isinstance(kind, datasets.ClassLabel)}
     half = "" if split.half is None else f", {('even', 'odd')[split.half]} rows"
-    return Table(f"{split.repository} ({split.split}{half})", rows.column_names, stream, "row", class_names)
+    return Table(
+        f"{split.repository} ({split.split}{half})",
+        rows.column_names,
+        stream,
+        "row",
+        class_names,
+        form="a hub data set",
+    )

@@ -1,20 +1,27 @@
-"""Turns a file's labels into a model's class numbers, by name wherever there are names."""
+"""What a label's cell says, and which classes a file has of its own."""
 
 import collections
-import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from cue_jax.data.table import as_text, simplified
-from cue_jax.errors import InputError, listing, require
+from cue_jax.data.table import EXCEL_ERROR, as_text, simplified
+from cue_jax.errors import require
 
 NO_LABEL, SEVERAL, UNDECIDED = "no label", "several labels", "annotators undecided"
+# As a label, or as what --label-map turns one into.
+SKIP = "-"
+WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?(?:[eE][+-]?0+)?")
 
-_NO_GOLD = ("", "-", "-1", "nan", "NaN")
-_WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?(?:[eE][+-]?0+)?")
+# How R, pandas, SQL and Excel write a gap.
+_MISSING = re.compile(rf"nan|#?n/?a|<na>|null|\\n|{EXCEL_ERROR.pattern}", re.IGNORECASE)
 _VOTES = re.compile(r"\(([0-6]), ?6\)")
 _NAMELESS = re.compile(r"LABEL_\d+")
+_FASTTEXT = "__label__"
+
+
+class NoGold(str):
+    """A cell that stands for the reason why its row has no one label."""
 
 
 def label_text(cell: Any) -> str:
@@ -22,21 +29,48 @@ def label_text(cell: Any) -> str:
     if isinstance(cell, list):
         return ", ".join(map(label_text, cell))
     text = as_text(cell).strip()
-    whole = _WHOLE.fullmatch(text)
+    whole = WHOLE.fullmatch(text)
     return str(int(whole[1])) if whole else text
+
+
+def label_key(label: str) -> str:
+    """What spellings of one label have in common."""
+    return simplified(label_text(label.removeprefix(_FASTTEXT)))
+
+
+def negated(label: str) -> str:
+    return f"not {label}"
+
+
+def spells_missing(label: str) -> bool:
+    return bool(_MISSING.fullmatch(label))
 
 
 def gold_label(cell: Any, column: str) -> tuple[str, str | None]:
     """The row's one label, or else the reason that it has none."""
-    if simplified(column) == "labels" and isinstance(cell, str) and re.fullmatch(r"\d+(, ?\d+)+", cell.strip()):
+    if isinstance(cell, NoGold):
+        return "", str(cell)
+    # Label Studio's flat exports wrap several choices so, and its CSV holds that object as text.
+    if (isinstance(cell, list) and len(cell) > 1) or (as_text(cell).startswith('{"choices": [')):
         return "", SEVERAL
-    if isinstance(cell, list) and len(cell) > 1:
+    if isinstance(cell, str) and re.fullmatch(r"\d+(, ?\d+)+", cell.strip()) and simplified(column) == "labels":
         return "", SEVERAL
     text = label_text(cell)
     # TwitterPPDB: how many of six people called the pair a paraphrase.
     if votes := _VOTES.fullmatch(text):
         return ("", UNDECIDED) if votes[1] == "3" else (str(int(int(votes[1]) > 3)), None)
     return text, None
+
+
+def joins_several(label: str, known: Collection[str]) -> bool:
+    """doccano's CSV writes two labels as `a#b`. `known` holds the keys of single labels."""
+    return "#" in label and all(part and label_key(part) in known for part in label.split("#"))
+
+
+def are_plainly_labels(cells: Iterable[str], classes: Sequence[str]) -> bool:
+    keys = {label_key(name) for name in classes} | {"true", "false", ""}
+    small = re.compile(rf"-?\d(\.0)?|[1-9]\d|{_FASTTEXT}\S+")
+    return all(small.fullmatch(cell.strip()) or label_key(cell) in keys for cell in cells)
 
 
 def parse_label_map(text: str | None) -> dict[str, str]:
@@ -52,60 +86,23 @@ def are_nameless(classes: Sequence[str]) -> bool:
     return all(_NAMELESS.fullmatch(name) for name in classes)
 
 
-def named_classes(classes: Sequence[str], label_map: str | None) -> tuple[str, ...]:
-    """A nameless model's classes take the user's words, if the map gives each class exactly one."""
-    matcher = Matcher(classes, label_map)
-    words = {matcher.index(word): word for word in parse_label_map(label_map)}
-    one_each = len(words) == len(classes) == len(parse_label_map(label_map))
-    if are_nameless(classes) and one_each and not any(map(_WHOLE.fullmatch, words.values())):
-        return tuple(words[index] for index in range(len(classes)))
-    return tuple(classes)
-
-
-def infer_classes(labels: Iterable[str], label_map: str | None) -> tuple[str, ...]:
-    """The distinct labels in order, each in its most common spelling."""
+def infer_classes(labels: Sequence[str], label_map: str | None, model_classes: Sequence[str] = ()) -> tuple[str, ...]:
+    """The distinct labels in order, each in its most common spelling. `NA` is one only if the model has it too."""
     mapped = {simplified(theirs): ours for theirs, ours in parse_label_map(label_map).items()}
-    counts = collections.Counter(
-        mapped.get(simplified(label), label) for label in labels if label not in _NO_GOLD or label in mapped
-    )
-    names = {simplified(label): label for label, _ in reversed(counts.most_common())}
-    numeric = all(map(_WHOLE.fullmatch, names))
-    return tuple(names[key] for key in sorted(names, key=lambda key: int(key) if numeric else key))
-
-
-@dataclasses.dataclass
-class Matcher:
-    classes: Sequence[str]
-    label_map: str | None = None
-
-    def __post_init__(self) -> None:
-        self._by_name = {simplified(label_text(name)): index for index, name in enumerate(self.classes)}
-        # With classes named 1 to 5, a label of 1 is a name and 0 is a mistake.
-        if not any(map(_WHOLE.fullmatch, self._by_name)):
-            self._by_name = {str(index): index for index in range(len(self.classes))} | self._by_name
-        if len(self.classes) == 2 and "0" in self._by_name and "1" in self._by_name:
-            self._by_name = {"false": self._by_name["0"], "true": self._by_name["1"]} | self._by_name
-        mapped = {}
-        for theirs, ours in parse_label_map(self.label_map).items():
-            require(
-                simplified(ours) in self._by_name,
-                f"--label-map names {ours!r}, but the model's labels are {listing(self.classes)}.",
-            )
-            mapped[simplified(theirs)] = self._by_name[simplified(ours)]
-        self._by_name |= mapped
-
-    def index(self, label: str) -> int | None:
-        """The class number, or None where the label marks a row with no gold answer."""
-        index = self.classes.index(label) if label in self.classes and not self.label_map else None
-        index = self._by_name.get(simplified(label)) if index is None else index
-        if index is not None or label in _NO_GOLD:
-            return index
-        if are_nameless(self.classes) and not _WHOLE.fullmatch(label):
-            raise InputError(
-                f"the label is {label[:60]!r}, but the model's {len(self.classes)} classes have no names. "
-                f"Give each label's class number with --label-map, as in '{label[:60]}=0,…'."
-            )
-        raise InputError(
-            f"the label {label[:60]!r} is not one of {listing(self.classes)}. "
-            f"--label-map translates labels, as in '{label[:60]}={self.classes[0]},…'."
+    given, kept = collections.Counter(labels), {*mapped, *map(simplified, model_classes)}
+    singles = {label_key(label) for label in given}
+    counts: collections.Counter[str] = collections.Counter()
+    for label, count in given.items():
+        is_gap = label in ("", "-1") or spells_missing(label) or joins_several(label, singles)
+        if not is_gap or simplified(label) in kept:
+            counts[mapped.get(simplified(label), label)] += count
+    names = {simplified(label): label for label, _ in reversed(counts.most_common()) if label != SKIP}
+    # -1 marks a row with no label in Hugging Face's data sets, and the negative class in many others.
+    if "-1" in given and "-1" not in kept and names and all(map(WHOLE.fullmatch, names)):
+        require(
+            max(map(int, names)) > 1 and min(map(int, names)) >= 0,
+            "the label -1 could be a class, or mark rows with no label. "
+            "Say which with --label-map=-1=-1 or --label-map=-1=-.",
         )
+    numeric = all(map(WHOLE.fullmatch, names))
+    return tuple(names[key] for key in sorted(names, key=lambda key: int(key) if numeric else key))

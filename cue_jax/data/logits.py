@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cue_jax import files
-from cue_jax.data import labels as labelling
-from cue_jax.data.examples import Examples, report_skipped
+from cue_jax.data.entries import counted
 from cue_jax.data.formats import memory
 from cue_jax.data.formats.json import records
 from cue_jax.data.formats.source import Source
+from cue_jax.data.labels import label_text
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows, open_source
-from cue_jax.data.table import Table, as_text, simplified
+from cue_jax.data.table import Table, as_text, require_within, simplified
 from cue_jax.errors import InputError, listing, require
+from cue_jax.notices import warn
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ class SavedLogits(NamedTuple):
 
 def read_logits(given: Rows, options: ReadOptions, labels: Any = None) -> SavedLogits:
     """`labels`, one a row, take the place of any that come with the logits."""
-    saved = _from_file(open_source(given), options) if files.is_path(given) else _from_memory(given, options)
+    is_file = files.is_path(given)
+    saved = _from_file(open_source(given, options.size_limit), options) if is_file else _from_memory(given, options)
     logits, name, place = saved.logits, saved.table.name, saved.table.place
     if labels is not None:
         saved = saved._replace(labels=memory.column(labels, "`labels`"))
@@ -47,50 +49,32 @@ def read_logits(given: Rows, options: ReadOptions, labels: Any = None) -> SavedL
             f"{name} has {len(logits):,} rows, but `labels` has {len(saved.labels):,}.",
         )
     require(len(logits), f"{name} has no rows.")
-    require(logits.shape[1] > 1, f"{name} has one logit a row, and needs one for each class: write z as [0, z].")
-    unusable = np.flatnonzero(~np.isfinite(logits).all(-1))
+    count = logits.shape[1]
+    require(count > 1, f"{name} has one logit a row, and needs one for each class: write z as [0, z].")
+    # Minus infinity is a class that is ruled out, so it passes while another is left.
+    unusable = np.flatnonzero(~np.isfinite(logits.max(-1)))
     if len(unusable):
         raise InputError(f"{place(saved.lines[unusable[0]])} has a logit that is NaN, infinite or missing.")
-    if len(logits) > 9 and (logits >= 0).all() and np.allclose(logits.sum(-1), 1, atol=1e-3):
-        logger.warning("%s looks like probabilities, but is read as logits. If so, save their logarithms.", name)
-    nameless = tuple(f"LABEL_{index}" for index in range(logits.shape[1]))
-    return saved._replace(classes=saved.classes if len(saved.classes) == len(nameless) else nameless)
-
-
-def labelled_logits(
-    saved: SavedLogits, options: ReadOptions, classes: tuple[str, ...] | None = None
-) -> tuple[Examples, np.ndarray]:
-    """The rows that have a gold label, and their logits."""
-    table = saved.table
+    classes = saved.classes or tuple(f"LABEL_{index}" for index in range(count))
     require(
-        any(label is not None for label in saved.labels),
-        f"{table.name} has no gold labels; "
-        + (
-            "pass `labels`."
-            if table.in_memory
-            else "each row needs `label` or `true` (in the output of `predict`, `true`)."
-        ),
+        len(classes) == count, f"{name} names {len(classes)} classes, {listing(classes)}, for {count} logits a row."
     )
-    classes = classes or labelling.named_classes(saved.classes, options.label_map)
-    matcher = labelling.Matcher(classes, options.label_map)
-    known: dict[Any, int] = {}
-    labels = np.empty(len(saved.labels), int)
-    for row, cell in enumerate(saved.labels):
-        key = str(cell)
-        if key not in known:
-            try:
-                index = matcher.index(labelling.label_text(cell))
-            except InputError as error:
-                raise InputError(f"{table.place(saved.lines[row])}: {error}") from None
-            known[key] = -1 if index is None else index
-        labels[row] = known[key]
-    rows, missing = np.flatnonzero(labels >= 0), [saved.lines[row] for row in np.flatnonzero(labels < 0)]
-    require(len(rows), f"{table.name} has no usable row: none has a gold label.")
-    skipped = {labelling.NO_LABEL: missing} if missing else {}
-    report_skipped(table, skipped, len(labels))
-    by_number = not options.label_map and all(key.lstrip("-").isdecimal() for key in known)
-    texts = [saved.texts[row] for row in rows]
-    return Examples(table.name, texts, labels[rows], rows, classes, skipped, by_number), saved.logits[rows]
+    require(len(set(classes)) == count, f"{name} has class names that repeat: {listing(classes)}.")
+    if is_file:
+        logger.info("%s: read as %s", name, _described(saved, classes))
+    if (logits >= 0).all() and np.allclose(logits.sum(-1), 1, atol=_rounding(count)) and len(logits) > 9:
+        warn(f"{name} looks like probabilities, but is read as logits. If so, save their logarithms.")
+    return saved._replace(classes=classes)
+
+
+def _rounding(count: int) -> float:
+    """How far from 1 probabilities can sum that were saved with two decimals."""
+    return min(0.005 * count, 0.05) + 1e-6
+
+
+def _described(saved: SavedLogits, classes: Sequence[str]) -> str:
+    label = "" if saved.labels[0] is None else f" Label: as in {label_text(saved.labels[0])!r:.40}."
+    return f"{saved.table.form}, {counted(len(saved.logits))}. Logits: for {listing(classes, 5)}.{label}"
 
 
 def _no_rows() -> Iterator[Any]:
@@ -99,10 +83,11 @@ def _no_rows() -> Iterator[Any]:
 
 def _from_file(source: Source, options: ReadOptions) -> SavedLogits:
     if not source.start().startswith(b"PK"):
-        found = records(source.decoded(options.encoding), json.JSONDecoder(strict=False))
-        return _from_records(Table(source.name, (), _no_rows), found, options)
+        found = records(source.decoded(options.encoding), options, json.JSONDecoder(strict=False))
+        return _from_records(Table(source.name, (), _no_rows, form="JSON Lines"), found, options)
     try:
         with source.binary() as stream, np.load(stream, allow_pickle=False) as archive:
+            require_within(source.size_limit, source.name, size=sum(own.file_size for own in archive.zip.infolist()))
             arrays = {key: archive[key] for key in archive.files}
     except (ValueError, OSError, zipfile.BadZipFile) as error:
         raise InputError(f"{source.name} is damaged, or holds more than plain arrays: {error}.") from error
@@ -143,8 +128,12 @@ def _from_records(table: Table, found: Iterable[tuple[int, dict[str, Any]]], opt
         texts.append(tuple(as_text(field) for field in fields or () if field is not None))
         lines.append(line)
         numbers.append(record.get("row"))
-        if not classes and isinstance(record.get("probabilities"), dict):
-            classes = tuple(record["probabilities"])
+        names = record.get("probabilities") if isinstance(record.get("probabilities"), dict) else record.get("classes")
+        if names and isinstance(names, dict | list):
+            own = tuple(map(as_text, names))
+            classes = classes or own
+            if own != classes:
+                raise InputError(f"{table.place(line)} has the classes {listing(own)}, after {listing(classes)}.")
     return SavedLogits(table, np.array(logits), lines, labels, texts, classes, numbers)
 
 
@@ -162,7 +151,12 @@ def _from_arrays(name: str, given: Mapping[str, Any], options: ReadOptions, *, f
     classes = tuple(map(as_text, np.ravel(arrays.get("classes", ())).tolist()))
     lines, cells = list(range(first_row, first_row + len(logits))), memory.column(labels.ravel(), name)
     return SavedLogits(
-        Table(name, (), _no_rows, "row", in_memory=not first_row), logits, lines, cells, [()] * len(logits), classes
+        Table(name, (), _no_rows, "row", in_memory=not first_row, form="NumPy arrays"),
+        logits,
+        lines,
+        cells,
+        [()] * len(logits),
+        classes,
     )
 
 

@@ -5,21 +5,23 @@ import dataclasses
 
 from cue_jax.errors import InputError, require
 
+PLAIN_TEXT = "none"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """How to read a data file. Whatever is left as None is detected."""
 
     text_column: str | None = None
-    """The column that holds the text, by name or by number from 1."""
+    """The column that holds the text, by name or by number from 1. data.text is a field of the object in data."""
     pair_column: str | None = None
     """The column that holds a second text."""
     label_column: str | None = None
     """The column that holds the label."""
     label_map: str | None = None
-    """The file's labels as the model's, such as 'bad=NEGATIVE,good=POSITIVE' or 'bad=0,good=1'."""
+    """The file's labels as the model's, such as 'bad=NEGATIVE,good=POSITIVE' or 'bad=0,good=1'. 'x=-' skips x."""
     separator: str | None = None
-    """The character between cells, or 'tab'."""
+    """The character between cells, 'tab', or 'none' for plain text with a row a line."""
     encoding: str | None = None
     """The text encoding, such as latin-1 or shift_jis."""
     quoting: bool | None = None
@@ -28,14 +30,24 @@ class ReadOptions:
     """Whether the table has a row of column names."""
     sheet: str | None = None
     """The sheet of an xlsx workbook."""
+    size_limit: int = 1000
+    """The largest file, in MB, whose rows are held in memory. Each MB also allows 5,000 rows."""
 
     def __post_init__(self) -> None:
-        require(self.delimiter is None or len(self.delimiter) == 1, "--separator takes one character, or 'tab'.")
+        require(
+            self.delimiter in (None, PLAIN_TEXT) or len(self.delimiter or "") == 1,
+            "--separator takes one character, 'tab' or 'none'.",
+        )
+        require(self.size_limit > 0, "--size-limit must be above 0.")
         require(self.delimiter not in ('"', "\n", "\r"), "--separator cannot be a quote or a line end.")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError as error:
             raise InputError(f"{self.encoding!r}, given for --encoding, is not a known text encoding.") from error
+
+    @property
+    def columns(self) -> tuple[str | None, ...]:
+        return self.text_column, self.pair_column, self.label_column
 
     @property
     def delimiter(self) -> str | None:

@@ -2,17 +2,18 @@
 
 import atexit
 import os
-import shutil
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 from etils import epath
 
 from cue_jax import files
-from cue_jax.data.formats import delimited, json, memory
+from cue_jax.data.fields import with_named_fields
+from cue_jax.data.formats import annotation_tools, delimited, json, memory
 from cue_jax.data.formats.source import Source
-from cue_jax.data.options import ReadOptions
-from cue_jax.data.table import Table
+from cue_jax.data.options import PLAIN_TEXT, ReadOptions
+from cue_jax.data.table import Table, require_within
 from cue_jax.errors import InputError, require
 
 # A file's path, a pandas or Polars DataFrame, a Hugging Face Dataset, a dict of columns, a list of dicts or of texts.
@@ -27,28 +28,35 @@ _UNSUPPORTED = {
 }
 
 
-def open_source(name: files.PathLike) -> Source:
+def open_source(name: files.PathLike, size_limit: int | None) -> Source:
     path, name = files.as_path(name), os.fspath(name)
     require(name and path.exists(), f"There is no file {name}.")
     require(not path.is_dir(), f"{name} is a folder, not a data file.")
     if files.is_remote(path) or os.path.isfile(path):  # noqa: PTH113
-        return Source(path, name)
+        require_within(size_limit, name, size=path.stat().length)
+        return Source(path, name, size_limit=size_limit)
     # A pipe can be read only once, and a file is read several times.
     with path.open("rb") as pipe, tempfile.NamedTemporaryFile(delete=False) as copy:
         atexit.register(os.unlink, copy.name)
-        shutil.copyfileobj(pipe, copy)
-    return Source(epath.Path(copy.name), name)
+        while copy.write(pipe.read(1 << 20)):
+            require_within(size_limit, name, size=copy.tell())
+    return Source(epath.Path(copy.name), name, size_limit=size_limit)
 
 
-def open_table(data: Rows, options: ReadOptions, *, labelled: bool, name: str = "`data`") -> Table:
-    """Unless labels are needed, a text file with no sign of columns has a row a line. `name` is for rows in memory."""
-    if isinstance(data, Table):
-        return data
-    return _open_file(data, options, labelled) if files.is_path(data) else memory.read(data, name)
+def open_table(
+    data: Rows, options: ReadOptions, *, labelled: bool, name: str = "`data`", classes: Sequence[str] = ()
+) -> Table:
+    """Unless labels are needed, a text file with no sign of columns has a row a line.
+
+    `name` is for rows in memory. The model's `classes` tell a column of labels where there is no header.
+    """
+    if not isinstance(data, Table):
+        data = _open_file(data, options, labelled, classes) if files.is_path(data) else memory.read(data, name)
+    return annotation_tools.as_plain_table(with_named_fields(data, options), options, classes, labelled=labelled)
 
 
-def _open_file(name: files.PathLike, options: ReadOptions, labelled: bool) -> Table:
-    source = open_source(name)
+def _open_file(name: files.PathLike, options: ReadOptions, labelled: bool, classes: Sequence[str]) -> Table:
+    source = open_source(name, options.size_limit if labelled else None)
     start = source.start()
     for magic, kind in _UNSUPPORTED.items():
         require(not start.startswith(magic), f"{name} is {kind}.")
@@ -59,17 +67,17 @@ def _open_file(name: files.PathLike, options: ReadOptions, labelled: bool) -> Ta
     if start.startswith(b"PK\x03\x04"):
         from cue_jax.data.formats import xlsx
 
-        return xlsx.read(source, options)
+        return xlsx.read(source, options, classes)
     source = source.decoded(options.encoding)
-    if source.suffix in json.SUFFIXES or _starts_with_a_record(source):
-        return json.read(source)
-    return delimited.read(source, options, labelled=labelled)
+    if options.separator != PLAIN_TEXT and (source.suffix in json.SUFFIXES or _starts_with_a_record(source, options)):
+        return json.read(source, options)
+    return delimited.read(source, options, classes, labelled=labelled)
 
 
-def _starts_with_a_record(source: Source) -> bool:
+def _starts_with_a_record(source: Source, options: ReadOptions) -> bool:
     with source.text() as stream:
         start = "".join(stream.read(256).split()).lstrip("\ufeff")
     try:
-        return start.startswith(('{"', '[{"')) and bool(next(json.records(source)))
+        return start.startswith(('{"', '[{"')) and bool(next(json.records(source, options)))
     except InputError:
         return False

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,9 @@ class Data:
         require(0 < self.held_out < 0.5, "data.held_out must be above 0 and below 0.5.")
 
 
-def load_splits(data: Data, options: ReadOptions, seed: int) -> dict[str, Examples]:
+def load_splits(
+    data: Data, options: ReadOptions, seed: int, model_classes: Callable[[], Sequence[str]] = tuple
+) -> dict[str, Examples]:
     """Always train, dev and test; the out-of-domain splits where there are any."""
     require(data.task or data.train, "There is no training data: pass --data.train FILE or --data.task NAME.")
     task = TASKS[data.task] if data.task else None
@@ -85,14 +87,17 @@ def load_splits(data: Data, options: ReadOptions, seed: int) -> dict[str, Exampl
     for name in SPLITS:
         table: Table
         if (path := getattr(data, name)) is not None:
-            table, own_options = open_table(getattr(path, "table", path), options, labelled=True), options
+            table, own_options = (
+                open_table(getattr(path, "table", path), options, labelled=True, classes=classes or ()),
+                options,
+            )
         elif task and not data.train and name in task.splits and not (name == "ood_dev" and data.ood):
             from cue_jax.data import hub
 
-            table, own_options = hub.read_split(task.splits[name]), ReadOptions()
+            table, own_options = hub.read_split(task.splits[name]), ReadOptions(size_limit=options.size_limit)
         else:
             continue
-        splits[name] = read_examples(table, own_options, classes)
+        splits[name] = read_examples(table, own_options, classes, model_classes)
         train, classes = splits["train"], splits["train"].classes
         require(
             len(splits[name].texts[0]) == len(train.texts[0]),

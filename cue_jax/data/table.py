@@ -2,6 +2,8 @@
 
 import dataclasses
 import datetime
+import functools
+import itertools
 import json
 import math
 import re
@@ -9,9 +11,18 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cue_jax.errors import InputError
+
 MAX_CELL = 1_000_000
 MAX_LINE = 16_000_000
 MAX_NESTING = 100
+# A short row takes far more memory than its bytes.
+ROWS_A_MEGABYTE = 5_000
+# How many rows a guess about a table looks at.
+SAMPLE_ROWS = 200
+# What a failed formula leaves in a sheet, and in a CSV that is saved from it.
+EXCEL_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC)!)")
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 class Row(NamedTuple):
@@ -36,9 +47,31 @@ class Table:
     in_memory: bool = False
     # A pandas index, which results keep so that they can be joined to the caller's frame.
     index: Any = None
+    # How it was read, for the user to check.
+    form: str = ""
+    # Where the cells were split from lines.
+    separator: str | None = None
+    # Where the format itself says which column holds the label.
+    label_column: str | None = None
 
     def place(self, line: int) -> str:
         return f"{self.name}, {self.unit} {line}"
+
+    def sample(self, column: int) -> list[Any]:
+        """The column's first cells."""
+        return [row.cells[column] for row in self._first_rows if column < len(row.cells)]
+
+    @functools.cached_property
+    def _first_rows(self) -> list[Row]:
+        return list(itertools.islice(self.rows(), SAMPLE_ROWS))
+
+
+def require_within(size_limit: int | None, name: str, *, size: int = 0, rows: int = 0) -> None:
+    if size_limit is not None and (size > size_limit * 1_000_000 or rows > size_limit * ROWS_A_MEGABYTE):
+        raise InputError(
+            f"{name} is over the limit of {size_limit:,} MB or {size_limit * ROWS_A_MEGABYTE:,} rows that are held in "
+            "memory. Pass a sample of it, or raise --size-limit."
+        )
 
 
 def as_text(cell: Any) -> str:

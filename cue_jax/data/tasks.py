@@ -1,4 +1,4 @@
-"""The benchmarks of the two papers: their classes, and where the hub keeps their splits."""
+"""The benchmarks of the two papers: their classes, their files' layouts, and where the hub keeps their splits."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -62,4 +62,12 @@ TASKS = {
     ),
     "sst2": Task(("negative", "positive"), _without_test("nyu-mll/glue", "sst2")),
     "swag": Task(None, _without_test("allenai/swag", "regular") | _halves("Rowan/hellaswag", None, "validation", _OOD)),
+}
+
+# The original files that have no header: each column's name, and a pattern for its cells that tells the layout apart.
+HEADERLESS = {
+    "CoLA": {"source": r"[\w-]{1,8}", "label": "[01]", "notation": r"[*?]*", "sentence": ".+"},
+    "GoEmotions": {"text": ".+", "labels": r"\d+(,\d+)*", "id": r"[a-z0-9]{7}"},
+    "TwitterPPDB": {"sentence1": ".+", "sentence2": ".+", "label": r"\([0-6], ?6\)", "url": ".*"},
+    "Emotion": {"text": ".+", "label": "|".join(TASKS["emotion"].classes or ())},
 }

@@ -2,25 +2,25 @@
 
 import dataclasses
 import itertools
-import pathlib
+import json
 import re
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tokenizers
 from etils import epath
 
-from cue_jax import files
 from cue_jax.data.columns import Texts
-from cue_jax.errors import InputError, require
+from cue_jax.data.tokenizer_files import SEGMENTS, TokenizerFiles, read_tokenizer
+from cue_jax.errors import InputError, cause_of, require
 from cue_jax.models.checkpoint import Checkpoint
 
-_FILES = ("tokenizer.json", "tokenizer_config.json")
-_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model")
 _CHUNK = 2048
-# Far more than any token needs; the rest of a huge text is not worth tokenising.
+# Far more than a usual token needs; the rest of a huge text is not worth tokenising.
 _CHARACTERS_A_TOKEN = 40
+# Typed, these are text, so that a row cannot pass for two or for padding.
+_STRUCTURAL = ("cls_token", "sep_token", "pad_token", "mask_token")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
@@ -52,29 +52,44 @@ class Tokenized:
         return dataclasses.replace(self, ids=np.searchsorted(used, self.ids).astype(np.int32))
 
 
+class TokenSpan(NamedTuple):
+    example: int
+    # Which of the example's texts, or −1 for a token that was added.
+    field: int
+    start: int
+    end: int
+    known: bool
+
+
 class Tokenizer:
-    def __init__(self, saved: Mapping[str, bytes], max_length: int) -> None:
-        self.saved, self.max_length = saved, max_length
-        self._backend = tokenizers.Tokenizer.from_buffer(saved["tokenizer.json"])
+    def __init__(self, saved: TokenizerFiles, max_length: int) -> None:
+        settings, definition = saved.settings, json.loads(saved.definition)
+        self.max_length, self._keeps_end = max_length, settings["truncation_side"] == "left"
+        self._saved = saved._replace(settings=settings | {"model_max_length": max_length})
+        self._has_segments = SEGMENTS in settings["model_input_names"]
+        structural = {settings.get(role) for role in _STRUCTURAL} | set(_strings(definition["post_processor"]))
+        own = [token for token in definition["added_tokens"] if token["special"] and token["content"] not in structural]
+        own = [] if settings["split_special_tokens"] else own
+        for token in own:
+            token["special"] = False
+        self.has_own_special_tokens = any(token["content"] != settings.get("unk_token") for token in own)
+        self._backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
         self._backend.no_padding()
-        self._backend.enable_truncation(max_length)
-        # A typed "[SEP]" is text.
+        self._backend.enable_truncation(max_length, direction=settings["truncation_side"])
         self._backend.encode_special_tokens = True
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, max_length: int | None = None) -> "Tokenizer":
-        folder, architecture = checkpoint.folder, checkpoint.architecture
-        require(
-            any((folder / name).exists() for name in _VOCABULARIES),
-            f"{checkpoint.name} has no tokenizer. Save it there with `tokenizer.save_pretrained`.",
-        )
+        """As in transformers, a `max_length` takes the place of the tokenizer's own."""
+        architecture = checkpoint.architecture
         try:
-            saved = (
-                {name: (folder / name).read_bytes() for name in _FILES} if _is_current(folder) else _converted(folder)
-            )
-            tokenizer = cls(saved, min(max_length or architecture.max_length, architecture.max_length))
+            saved = read_tokenizer(checkpoint)
+            wanted = max_length or saved.settings["model_max_length"] or architecture.max_length
+            tokenizer = cls(saved, int(min(wanted, architecture.max_length)))
+        except InputError:
+            raise
         except Exception as error:  # `tokenizers` raises plain Exception.
-            raise InputError(f"{checkpoint.name}: its tokenizer cannot be read: {error}") from error
+            raise InputError(f"{checkpoint.name}: its tokenizer cannot be read: {cause_of(error)}.") from error
         require(
             tokenizer._backend.get_vocab_size() <= architecture.vocabulary,
             f"{checkpoint.name}: its tokenizer has {tokenizer._backend.get_vocab_size():,} tokens, "
@@ -83,67 +98,69 @@ class Tokenizer:
         return tokenizer
 
     def save(self, folder: epath.Path) -> None:
-        for name, content in self.saved.items():
-            files.write_bytes(folder / name, content)
+        self._saved.save(folder)
 
     def __call__(self, examples: Sequence[Texts]) -> Tokenized:
         parts = [self._arrays(examples[start : start + _CHUNK]) for start in range(0, len(examples), _CHUNK)]
         ids, segments, typed, lengths, truncated = map(np.concatenate, zip(*parts, strict=True))
         return Tokenized(ids, segments, typed, np.concatenate([[0], np.cumsum(lengths)]), truncated)
 
-    def spans(self, examples: Sequence[Texts]) -> Iterator[tuple[int, int, int, int]]:
-        """For each token in order: its example, its field (−1 if it was added), and its start and end there."""
-        choices = max(len(examples[0]) - 1, 1)
-        for sequence, encoding in enumerate(self._backend.encode_batch(self._inputs(examples))):
-            example, choice = divmod(sequence, choices)
-            for side, (start, end) in zip(encoding.sequence_ids, encoding.offsets, strict=True):
-                yield example, -1 if side is None else side * (1 + choice), start, end
+    def spans(self, examples: Sequence[Texts]) -> Iterator[TokenSpan]:
+        """Where each token came from, in order."""
+        choices, sequences = max(len(examples[0]) - 1, 1), _sequences(examples)
+        shortened = [tuple(map(self._shortened, texts)) for texts in sequences]
+        unknown = self._backend.token_to_id(self._saved.settings.get("unk_token", ""))
+        for number, encoding in enumerate(self._backend.encode_batch(_inputs(shortened))):
+            example, choice = divmod(number, choices)
+            sides = zip(sequences[number], shortened[number], strict=True)
+            shifts = [self._keeps_end * (len(whole) - len(kept)) for whole, kept in sides]
+            for token, side, (start, end) in zip(encoding.ids, encoding.sequence_ids, encoding.offsets, strict=True):
+                field, shift = (-1, 0) if side is None else (side * (1 + choice), shifts[side])
+                yield TokenSpan(example, field, start + shift, end + shift, token != unknown)
 
-    def _inputs(self, examples: Sequence[Texts]) -> list[str | tuple[str, str]]:
-        limit = self.max_length * _CHARACTERS_A_TOKEN
-        inputs: list[str | tuple[str, str]] = []
-        for texts in examples:
-            first, *others = (_HALF_A_CHARACTER.sub("\ufffd", text[:limit]) for text in texts)
-            inputs += [(first, other) for other in others] if others else [first]
-        return inputs
+    def _shortened(self, text: str) -> str:
+        """A part of the text that holds every token that can be kept."""
+        size = self.max_length * _CHARACTERS_A_TOKEN
+        while size < len(text):
+            part = text[-size:] if self._keeps_end else text[:size]
+            # A run of spaces, or one endless word, can hold hardly any.
+            if len(self._backend.encode(part, add_special_tokens=False).overflowing) > 1:
+                return part
+            size *= 2
+        return text
 
     def _arrays(self, examples: Sequence[Texts]) -> tuple[np.ndarray, ...]:
-        encodings = self._backend.encode_batch_fast(self._inputs(examples))
+        shortened = [tuple(map(self._shortened, texts)) for texts in _sequences(examples)]
+        encodings = self._backend.encode_batch_fast(_inputs(shortened))
 
         def joined(field: str, dtype: type) -> np.ndarray:
             return np.fromiter(itertools.chain.from_iterable(getattr(each, field) for each in encodings), dtype)
 
-        cut = np.array([bool(each.overflowing) for each in encodings]).reshape(len(examples), -1).any(-1)
-        cut |= np.array([max(map(len, texts)) > self.max_length * _CHARACTERS_A_TOKEN for texts in examples])
-        lengths = np.array([len(each) for each in encodings])
         return (
             joined("ids", np.int32),
-            joined("type_ids", np.int8),
+            joined("type_ids", np.int8) * np.int8(self._has_segments),
             ~joined("special_tokens_mask", bool),
-            lengths,
-            cut,
+            np.array([len(each) for each in encodings]),
+            np.any(np.reshape([bool(each.overflowing) for each in encodings], (len(examples), -1)), -1),
         )
 
 
-def _is_current(folder: epath.Path) -> bool:
-    """Whether transformers 5 wrote these files, so that importing it, which takes seconds, would change nothing."""
-    return (
-        all((folder / name).exists() for name in _FILES)
-        and files.read_json(folder / _FILES[1]).get("backend") == "tokenizers"
-    )
+def _sequences(examples: Sequence[Texts]) -> list[Texts]:
+    """A text or a pair for each example, or for each of its choices."""
+    sequences: list[Texts] = []
+    for texts in examples:
+        first, *others = (_HALF_A_CHARACTER.sub("\ufffd", text) for text in texts)
+        sequences += [(first, other) for other in others] if others else [(first,)]
+    return sequences
 
 
-def _converted(folder: epath.Path) -> dict[str, bytes]:
-    """Any of the ways to store a tokenizer, as the files that transformers writes today."""
-    from transformers import AutoTokenizer
+def _inputs(sequences: Sequence[Texts]) -> list[str | Texts]:
+    return [texts[0] if len(texts) == 1 else texts for texts in sequences]
 
-    with tempfile.TemporaryDirectory() as scratch:
-        original, converted = pathlib.Path(scratch, "original"), pathlib.Path(scratch, "converted")
-        if files.is_remote(folder):
-            original.mkdir()
-            for path in folder.iterdir():
-                if path.suffix in (".json", ".txt", ".model"):
-                    (original / path.name).write_bytes(path.read_bytes())
-        source = original if files.is_remote(folder) else folder
-        AutoTokenizer.from_pretrained(str(source), trust_remote_code=False).save_pretrained(converted)
-        return {name: (converted / name).read_bytes() for name in _FILES}
+
+def _strings(value: object) -> Iterator[str]:
+    """Of a post-processor, these include the tokens that frame a text, which the settings may not name."""
+    if isinstance(value, str):
+        yield value
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _strings(part)

@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import json
-import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,8 +13,7 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.data.table import as_text
-
-logger = logging.getLogger(__name__)
+from cue_jax.notices import warn
 
 STANDARD_OUTPUT = "-"
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -60,8 +58,4 @@ def write_rows(path: epath.Path, rows: Iterable[Sequence[Any]]) -> None:
             guarded += sum(map(str.__ne__, texts, inert))
             writer.writerow(inert)
     if guarded:
-        logger.warning(
-            "%s: %s cell(s) start like a formula, and got a leading ' to stay text in a spreadsheet.",
-            path,
-            f"{guarded:,}",
-        )
+        warn(f"{path}: {guarded:,} cell(s) start like a formula, and got a leading ' to stay text in a spreadsheet.")

@@ -1,6 +1,5 @@
 """Several processes that run one command together."""
 
-import itertools
 from collections.abc import Callable
 
 import jax
@@ -8,15 +7,13 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from cue_jax.config.cluster import Cluster
+from cue_jax.devices.stopping import stop_if_asked
 from cue_jax.errors import InputError, require
 
 _LOOPBACK = ("127.", "localhost:", "[::1]")
-_polls = itertools.count()
 
 
 def join(cluster: Cluster) -> None:
-    if not cluster.distributed:
-        return
     try:
         jax.distributed.initialize(
             cluster.coordinator,
@@ -42,9 +39,18 @@ def are_several() -> bool:
     return jax.process_count() > 1
 
 
+def from_all(value: int) -> list[int]:
+    """Each host's value. All hosts must call this and wait for each other in it, so they can also stop here."""
+    if not are_several():
+        return [value]
+    values = multihost_utils.process_allgather(np.array(value, np.int32)).tolist()
+    stop_if_asked(wait=True)
+    return values
+
+
 def primary_says(value: bool) -> bool:
-    """The primary's value, on every host. All hosts must call this, and wait for each other in it."""
-    return bool(multihost_utils.broadcast_one_to_all(np.array(value, np.int32))) if are_several() else value
+    """The primary's value, on every host."""
+    return bool(from_all(value)[0])
 
 
 def on_primary(action: Callable[[], object]) -> None:
@@ -57,8 +63,3 @@ def on_primary(action: Callable[[], object]) -> None:
     finally:
         agreed = primary_says(succeeded)
     require(agreed, "Process 0 could not go on; its message gives the cause.")
-
-
-def preempted() -> bool:
-    """True on every host at the same poll, once any of them has had SIGTERM. It does not wait."""
-    return multihost_utils.reached_preemption_sync_point(next(_polls))

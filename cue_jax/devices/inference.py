@@ -17,6 +17,7 @@ from cue_jax.data.tokenizer import Tokenized
 from cue_jax.devices.look_ahead import overlapped
 from cue_jax.devices.mesh import Devices
 from cue_jax.devices.progress import progress
+from cue_jax.devices.stopping import stop_if_asked
 from cue_jax.models.classifier import Head
 from cue_jax.models.encoder import HEAD_INPUT, Encoder
 from cue_jax.models.inputs import Tokens
@@ -84,6 +85,7 @@ class Inference:
             for number, output in enumerate(overlapped(itertools.starmap(call, enumerate(plan)), self.devices)):
                 yield plan[number].for_devices(self.devices.count), output
                 update(number + 1)
+                stop_if_asked()
 
 
 @functools.lru_cache(32)

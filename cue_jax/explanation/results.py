@@ -132,7 +132,7 @@ def findings(explanation: Explanation) -> list[str]:
         lines.append(f"Also tried without: {listed}{', …' if len(others) > _MOST_LISTED else '.'}")
     if explanation.dimensions:
         lines.append(f"Top latent dimensions: {', '.join(str(index) for index, _ in explanation.dimensions)}.")
-    return lines + (["The text was truncated: the model read only its start."] if explanation.truncated else [])
+    return lines + (["The text was truncated: the model read only a part of it."] if explanation.truncated else [])
 
 
 def in_terminal(explanation: Explanation, title: str = "") -> MarkedTexts:

@@ -9,16 +9,19 @@ import regex
 from cue_jax.data.columns import Texts
 from cue_jax.data.tokenizer import Tokenizer
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+# Alphabets without spaces. Their words take a dictionary to find, so the model's tokens stand in for them.
+_RUN_TOGETHER = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_UNSPACED = rf"\p{{Han}}\p{{Hiragana}}\p{{Katakana}}{_RUN_TOGETHER}"
 _LETTERS = rf"[\w--[{_UNSPACED}]]+"
 _WORD = regex.compile(
-    rf"[{_UNSPACED}]\p{{M}}*"
+    rf"(?=[{_UNSPACED}])\X"
     r"|(?<=\s)['’](?:s|re|ve|ll|d|m)\b"  # Split off by an earlier tokenizer, as in SST-2.
     rf"|{_LETTERS}(?:(?:['’-]|(?<=\d)[.,](?=\d)){_LETTERS})*"
     r"|(?:(?![\w\s])\X)+",  # A run of punctuation or emoji.
     regex.VERSION1,
 )
 _SPACED_LETTER = regex.compile(_LETTERS, regex.VERSION1)
+_RUN_TOGETHER_LETTER = regex.compile(f"[{_RUN_TOGETHER}]")
 
 
 class Span(NamedTuple):
@@ -53,8 +56,11 @@ def segment(examples: Sequence[Texts], tokenizer: Tokenizer) -> Segmented:
         for field, text in enumerate(texts):
             indices = bounds[example] + np.flatnonzero(tokens[bounds[example] : bounds[example + 1], 1] == field)
             starts, ends = tokens[indices, 2], tokens[indices, 3]
-            # Words past the last token were truncated.
-            words = [word for word in find_words(text) if word[0] < ends.max(initial=0)]
+            # Words before the first token or past the last one were truncated.
+            first, last = starts.min(initial=len(text)), ends.max(initial=0)
+            words = [word for word in find_words(text) if word[0] < last and word[1] > first]
+            known = tokens[indices, 4].astype(bool)
+            words = _joined_within_tokens(text, words, starts[known], ends[known])
             # A token that is only a space belongs to the word after it.
             nearest = np.searchsorted([end for _, end in words], starts, side="right")
             word_of_token[indices] = np.where(nearest < len(words), total + len(own) + nearest, -1)
@@ -62,6 +68,19 @@ def segment(examples: Sequence[Texts], tokenizer: Tokenizer) -> Segmented:
         spans.append(own)
         total += len(own)
     return Segmented(spans, word_of_token)
+
+
+def _joined_within_tokens(
+    text: str, words: Sequence[tuple[int, int]], starts: np.ndarray, ends: np.ndarray
+) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for start, end in words:
+        follows = joined and joined[-1][1] == start and _RUN_TOGETHER_LETTER.match(text, start)
+        if follows and ((starts < start) & (start < ends)).any():
+            joined[-1] = joined[-1][0], end
+        else:
+            joined.append((start, end))
+    return joined
 
 
 def without(texts: Texts, spans: Iterable[Span]) -> Texts:

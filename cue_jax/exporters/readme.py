@@ -34,6 +34,9 @@ threshold = float("inf") if rule["threshold"] is None else rule["threshold"]  # 
 abstain = probabilities.max(-1).values < threshold
 ```
 """
+_TYPED_SEPARATORS = """
+They differ on a text that itself holds a separator or padding token, such as `[SEP]`, which cue_jax reads as text.
+"""
 _OF_CHOICES = """
 The calibrator is a temperature. In PyTorch, divide the choices' logits by `temperature` from `calibration.json` before
 the softmax, and abstain where the top probability is below `threshold` under `abstention`, or always if that is null.
@@ -54,7 +57,11 @@ cue-jax export --model run --out exported
 """
 
 
-def readme(calibration: Calibration) -> str:
+def readme(calibration: Calibration, has_own_special_tokens: bool) -> str:
     if calibration.method != TEMPERATURE:
         return _OPENING + _OTHER.format(method=calibration.method)
-    return _OPENING + (_OF_CHOICES if (calibration.texts_per_row or 1) > 2 else _TEMPERATURE)
+    if (calibration.texts_per_row or 1) > 2:
+        return _OPENING + _OF_CHOICES
+    if has_own_special_tokens:
+        return _OPENING + _TEMPERATURE.replace(", split_special_tokens=True", "") + _TYPED_SEPARATORS
+    return _OPENING + _TEMPERATURE

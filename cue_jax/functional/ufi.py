@@ -30,8 +30,9 @@ def ufi_dimension_scores(
         [2.0, 6.0]
     """
     latent, decoder = fill(floats(latent), where), floats(decoder)
-    change = latent @ decoder - fill(floats(features), where)
-    return latent * (change @ decoder.T)
+    # A difference of near-equal values, which a TPU's default of bfloat16 would turn to noise.
+    change = jnp.matmul(latent, decoder, precision="highest") - fill(floats(features), where)
+    return latent * jnp.matmul(change, decoder.T, precision="highest")
 
 
 def ufi_token_scores(
@@ -66,5 +67,5 @@ def ufi_token_scores(
         [0.0, 6.0]
     """
     rank = jnp.argsort(jnp.argsort(-floats(dimension_scores)))
-    direction = jnp.where(rank < alpha, floats(latent), 0) @ floats(decoder)
-    return fill(jnp.einsum("...tw,...w->...t", fill(floats(states), where), direction), where)
+    direction = jnp.matmul(jnp.where(rank < alpha, floats(latent), 0), floats(decoder), precision="highest")
+    return fill(jnp.einsum("...tw,...w->...t", fill(floats(states), where), direction, precision="highest"), where)

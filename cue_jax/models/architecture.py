@@ -63,8 +63,12 @@ class Family:
     """How one kind of Hugging Face checkpoint spells its settings and its tensors."""
 
     class_prefix: str
-    architecture: Callable[[Mapping[str, Any]], Architecture]
+    # The schema of its `config.json`, an instance of which `architecture` takes.
+    settings: type
+    architecture: Callable[[Any], Architecture]
     # Our module paths to theirs. "{}" stands for a layer's number.
     encoder_names: Mapping[str, str]
     head_names: Mapping[str, str]
     choice_head_names: Mapping[str, str]
+    # How the names start of the heads that pretraining used, which a classifier's file may still hold.
+    pretraining_heads: tuple[str, ...]

@@ -6,7 +6,7 @@ import os
 from etils import epath
 
 from cue_jax import files
-from cue_jax.errors import InputError, require
+from cue_jax.errors import InputError, cause_of, require
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +23,12 @@ _NEEDED = [
     "vocab.*",
     "merges.txt",
     "spiece.model",
+    # So that an adapter is noticed, and an export keeps what cue_jax wrote beside the weights.
+    "adapter_config.json",
+    "calibration.json",
+    "calibrators.safetensors",
+    "plugin.safetensors",
+    "training_rows.json",
 ]
 
 
@@ -43,6 +49,7 @@ def locate(name: files.PathLike) -> epath.Path:
             logger.info("Fetching %s from the Hugging Face hub.", name)
         with huggingface_hub.utils.disable_progress_bars():
             return epath.Path(huggingface_hub.snapshot_download(name, allow_patterns=_NEEDED))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(f"{name} is not a folder, and the Hugging Face hub did not provide it: {cause}") from error
+    except Exception as error:  # The errors of the hub and of its HTTP client share no base class.
+        raise InputError(
+            f"{name} is not a folder, and the Hugging Face hub did not provide it: {cause_of(error)}."
+        ) from error

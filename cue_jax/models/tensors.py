@@ -11,23 +11,28 @@ from jax.typing import ArrayLike
 
 from cue_jax import files
 from cue_jax.errors import InputError, require
+from cue_jax.models.config_schema import ShardIndex
+from cue_jax.stored import read_json
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+# Counts from 0 and zeros, which older versions of transformers saved.
+_BUFFERS = ("position_ids", "token_type_ids")
 
 
 def read_tensors(path: epath.Path) -> dict[str, np.ndarray]:
-    """The file's floating-point tensors; the others are index buffers that no model here needs."""
     require(path.exists(), f"{path} is missing.")
     try:
         stored = safetensors.deserialize(path.read_bytes())
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or is not a safetensors file: {error}.") from error
+    stored = [(name, view) for name, view in stored if not name.endswith(_BUFFERS)]
+    for name, view in stored:
+        require(view["dtype"] in _FLOATS, f"{path}: {name} is of type {view['dtype']}; only float weights are read.")
     return {
         name: np.frombuffer(view["data"], _FLOATS[view["dtype"]]).reshape(view["shape"]).astype(np.float32, copy=False)
         for name, view in stored
-        if view["dtype"] in _FLOATS
     }
 
 
@@ -37,7 +42,7 @@ def write_tensors(path: epath.Path, tensors: Mapping[str, ArrayLike]) -> None:
 
 
 def shard_names(folder: epath.Path) -> list[str]:
-    names = sorted(set(files.read_json(folder / INDEX).get("weight_map", {}).values()))
+    names = sorted(set(read_json(folder / INDEX, ShardIndex)["weight_map"].values()))
     for name in names:
         require(epath.Path(name).name == name, f"{folder / INDEX} names {name!r}, outside its folder.")
     return names

@@ -1,6 +1,7 @@
 """Moves weights between a `Classifier` and a Hugging Face folder, by each family's table of names."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,9 +11,9 @@ from etils import epath
 from flax import nnx
 
 from cue_jax import files
-from cue_jax.errors import InputError, require
+from cue_jax.errors import InputError, listing, require
 from cue_jax.models import tensors
-from cue_jax.models.checkpoint import Checkpoint
+from cue_jax.models.checkpoint import MERGE_FIRST, Checkpoint
 from cue_jax.models.classifier import Classifier
 
 _THEIR_LEAVES = {"kernel": "weight", "embedding": "weight", "scale": "weight", "bias": "bias"}
@@ -27,7 +28,9 @@ def load_classifier(checkpoint: Checkpoint, *, dtype: str = "float32") -> Classi
         checkpoint.class_name or any(name.startswith("classifier.") for name in stored),
         f"{checkpoint.name} is a base model with no classifier head. `cue-jax train` fine-tunes it.",
     )
-    return _fill(checkpoint, stored, None, dtype=dtype)
+    classifier = _fill(checkpoint, stored, None, dtype=dtype)
+    _require_all_read(checkpoint, [name for name in stored if not name.startswith(checkpoint.family.pretraining_heads)])
+    return classifier
 
 
 def load_backbone(checkpoint: Checkpoint, labels: Sequence[str], seed: int, **options: Any) -> Classifier:
@@ -43,7 +46,11 @@ def load_backbone(checkpoint: Checkpoint, labels: Sequence[str], seed: int, **op
         scale = 0 if name.endswith("bias") else checkpoint.config.get("initializer_range", 0.02)
         return generator.normal(0, scale, shape).astype(np.float32)
 
-    return _fill(target, stored, new, **options)
+    classifier = _fill(target, stored, new, **options)
+    # Whatever lies outside the encoder is some task's head, which the new one replaces.
+    encoder = tuple(name.partition(".")[0] + "." for name in checkpoint.family.encoder_names.values())
+    _require_all_read(checkpoint, [name for name in stored if name.startswith(encoder)])
+    return classifier
 
 
 def save_classifier(folder: epath.Path, classifier: Classifier, checkpoint: Checkpoint) -> None:
@@ -58,10 +65,29 @@ def save_classifier(folder: epath.Path, classifier: Classifier, checkpoint: Chec
 
 def _stored(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     prefix = f"{checkpoint.config['model_type']}."
-    return {
-        name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): value
-        for name, value in tensors.read_weights(checkpoint.folder, checkpoint.name).items()
-    }
+    stored: dict[str, np.ndarray] = {}
+    for name, value in tensors.read_weights(checkpoint.folder, checkpoint.name).items():
+        require(
+            "lora_" not in name,
+            f"{checkpoint.name} holds a LoRA adapter ({name}), which cue_jax does not apply. {MERGE_FIRST}",
+        )
+        plain = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name.removeprefix(prefix)))
+        require(
+            plain not in stored or np.array_equal(stored[plain], value),
+            f"{checkpoint.name} holds two different tensors for {plain}.",
+        )
+        stored[plain] = value
+    return stored
+
+
+def _require_all_read(checkpoint: Checkpoint, left: Sequence[str]) -> None:
+    # A head with a dense layer of its own is often saved with the pretrained pooler too.
+    unread = sorted(name for name in left if not name.startswith("pooler."))
+    require(
+        not unread,
+        f"{checkpoint.name} holds tensors that the model in its config.json would not read: {listing(unread, 3)}. "
+        "Correct config.json or, for a model with layers of its own, pass its saved logits with --logits.",
+    )
 
 
 def _their_name(path: jax.tree_util.KeyPath, checkpoint: Checkpoint) -> tuple[str, bool]:
@@ -83,6 +109,7 @@ def _fill(
     new_head: Callable[[str, tuple[int, ...]], np.ndarray] | None,
     **options: Any,
 ) -> Classifier:
+    """It takes the tensors that it reads out of `stored`."""
     architecture = dataclasses.replace(checkpoint.architecture, **options)
     outline = nnx.eval_shape(lambda: Classifier(architecture, len(checkpoint.labels) or 1, nnx.Rngs(0)))
 

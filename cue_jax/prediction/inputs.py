@@ -1,19 +1,22 @@
 """Checks that rows suit a model, and reads labelled ones for it."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 from cue_jax.data.examples import Examples, read_examples
 from cue_jax.data.formats import memory
-from cue_jax.data.labels import named_classes
+from cue_jax.data.matching import named_classes
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows, open_table
-from cue_jax.errors import require
+from cue_jax.data.repeats import are_among, without_training_rows
+from cue_jax.errors import InputError, require
+from cue_jax.notices import warn
+from cue_jax.prediction.network import Network
 from cue_jax.prediction.predictor import Predictor
 
-logger = logging.getLogger(__name__)
+# Fewer rows can be of one class by chance.
+_ROWS_OF_SEVERAL_CLASSES = 10
 
 
 def require_one_source(model: object, data: object, logits: object) -> None:
@@ -32,7 +35,7 @@ def labelled_for(
     if checkpoint.class_name is None:
         predictor.network.load()
     classes = named_classes(predictor.calibration.classes, reading.label_map) if checkpoint.labels else None
-    table = open_table(data, reading, labelled=True)
+    table = open_table(data, reading, labelled=True, classes=classes or ())
     if labels is not None:
         table, reading = (
             memory.with_labels(table, labels, labels_name),
@@ -44,10 +47,32 @@ def labelled_for(
     return examples
 
 
+def fit_to_calibrate(examples: Examples, network: Network | None = None) -> Examples:
+    """The rows that a calibration can rest on."""
+    if network is not None:
+        seen = are_among(examples, network.trained_on)
+        require(
+            not seen.all(),
+            f"{examples.source}: {network.checkpoint.name} was trained on all of these {len(seen):,} rows, so no "
+            "calibration or guarantee can rest on them. Pass rows that it has not seen.",
+        )
+        examples = without_training_rows(examples, seen)
+    if problem := only_one_class(examples):
+        raise InputError(f"{problem} A calibration needs rows of two classes or more.")
+    return examples
+
+
+def only_one_class(examples: Examples) -> str | None:
+    if len(examples) < _ROWS_OF_SEVERAL_CLASSES or len(set(examples.labels.tolist())) > 1:
+        return None
+    return (
+        f"{examples.source}: all {len(examples):,} rows have the label {examples.classes[examples.labels[0]]!r}. "
+        "If the true labels are in another column, name it with --label-column."
+    )
+
+
 def warn_of_other_shape(predictor: Predictor, texts: Sequence[str], source: str) -> None:
     expected = predictor.calibration.texts_per_row
     if expected and {expected, len(texts)} == {1, 2}:
         kinds = {1: "single texts", 2: "pairs of texts"}
-        logger.warning(
-            "%s was fitted on %s, but %s has %s.", predictor.name, kinds[expected], source, kinds[len(texts)]
-        )
+        warn(f"{predictor.name} was fitted on {kinds[expected]}, but {source} has {kinds[len(texts)]}.")

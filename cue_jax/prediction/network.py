@@ -15,7 +15,7 @@ from cue_jax.data.tokenizer import Tokenized, Tokenizer
 from cue_jax.devices.inference import Inference, head_logits
 from cue_jax.devices.mesh import Devices, to_host
 from cue_jax.errors import require
-from cue_jax.models import weights
+from cue_jax.models import training_rows, weights
 from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.models.classifier import Classifier, Head
 from cue_jax.models.encoder import HEAD_INPUT
@@ -52,6 +52,11 @@ class Network:
     def head(self) -> Head:
         return jax.device_put(to_host(self.classifier.head))
 
+    @functools.cached_property
+    def trained_on(self) -> np.ndarray:
+        """The hashes of its training rows, if cue_jax trained it."""
+        return training_rows.read(self.checkpoint.folder)
+
     def load(self) -> "Network":
         """Read every part now, so that a damaged one is found before anything is written."""
         self.classifier, self.tokenizer  # noqa: B018
@@ -81,3 +86,4 @@ class Network:
         checkpoint = self.checkpoint.for_labels(() if self.checkpoint.multiple_choice else classes)
         weights.save_classifier(folder, self.classifier, checkpoint)
         self.tokenizer.save(folder)
+        training_rows.write(folder, self.trained_on)

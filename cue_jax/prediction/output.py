@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from cue_jax import files
-from cue_jax.data.examples import Entry
+from cue_jax.data.entries import Entry
 from cue_jax.data.reading import Rows
 from cue_jax.data.writing import STANDARD_OUTPUT, write_records, write_rows
 from cue_jax.devices import hosts

@@ -11,6 +11,7 @@ from cue_jax.calibration.decide import decide_rows
 from cue_jax.calibration.evidence import Evidence
 from cue_jax.calibration.rule import Decisions
 from cue_jax.data.columns import Texts
+from cue_jax.data.masks import with_finite_masks
 from cue_jax.functional.mc_dropout import mc_dropout_scores
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.prediction.dropout_passes import dropout_passes
@@ -109,8 +110,7 @@ def predict_texts(
 
 
 def predict_logits(predictor: Predictor, logits: np.ndarray) -> list[Prediction]:
-    predictor.require_serves_logits(logits.shape[1])
-    calibration, evidence = predictor.calibration, Evidence(logits, {})
+    calibration, evidence = predictor.calibration, Evidence(with_finite_masks(logits), {})
     decisions = decide_rows(calibration.policy, evidence)
     return as_predictions(decisions, evidence, calibration.classes, np.zeros(len(logits), bool))
 

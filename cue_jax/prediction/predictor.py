@@ -49,6 +49,11 @@ class Predictor:
     def with_calibration(self, calibration: Calibration) -> "Predictor":
         return dataclasses.replace(self, calibration=calibration)
 
+    def with_early_tokenizing(self) -> "Predictor":
+        """To go on in a folder that began that way."""
+        checkpoint = dataclasses.replace(self.network.checkpoint, early_tokenizing=True)
+        return dataclasses.replace(self, optional_network=dataclasses.replace(self.network, checkpoint=checkpoint))
+
     def uncalibrated(self, examples: Examples) -> "Predictor":
         """The loaded network alone, ready to be calibrated on rows like these."""
         network = self.network.load()

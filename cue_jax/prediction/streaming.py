@@ -1,11 +1,11 @@
 """A result for each row of a table, in bounded memory."""
 
-import collections
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cue_jax.data.columns import Texts, find_columns
-from cue_jax.data.examples import Entry, entries, report_skipped, report_truncated
+from cue_jax.data.entries import Entry, checked_entries, entries, report_truncated, survey
+from cue_jax.data.logit_labels import in_order_of
 from cue_jax.data.logits import read_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows
@@ -52,10 +52,12 @@ def predict_table(
 
 def predict_saved_logits(predictor: Predictor, logits: Rows, reading: ReadOptions) -> Predicted:
     saved = read_logits(logits, reading)
+    predictor.require_serves_logits(saved.logits.shape[1])
+    ordered = in_order_of(predictor.calibration.classes, saved, reading)
     numbered = enumerate(zip(saved.lines, saved.texts, strict=True))
     rows = (Entry(Row(line, [number]), texts, None) for number, (line, texts) in numbered)
     table = Table(saved.table.name, ["row"], saved.table.rows, index=saved.table.index)
-    return Predicted(table, zip(rows, predict_logits(predictor, saved.logits), strict=True))
+    return Predicted(table, zip(rows, predict_logits(predictor, ordered), strict=True))
 
 
 def by_row(
@@ -67,9 +69,10 @@ def by_row(
     skip: Callable[[Entry], Result],
 ) -> Iterator[tuple[Entry, Result]]:
     """Apply `run` to the usable rows, a chunk at a time, and `skip` to each of the others."""
+    total, rows = surveyed(table, reading)
     network, done, truncated = predictor.network.load(), 0, 0
-    with progress("Rows done", None) as update:
-        for chunk in chunks(table, reading, size):
+    with progress("Rows done", total) as update:
+        for chunk in _chunks(rows, size):
             usable = [entry.texts for entry in chunk if entry.problem is None]
             if usable and not done:
                 warn_of_other_shape(predictor, usable[0], table.name)
@@ -81,22 +84,23 @@ def by_row(
     report_truncated(truncated, done, table.name, network.tokenizer.max_length)
 
 
-def chunks(table: Table, reading: ReadOptions, size: int) -> Iterator[list[Entry]]:
-    """Every row, a bounded number at a time. The rows that cannot be used are reported at the end."""
+def surveyed(table: Table, reading: ReadOptions) -> tuple[int, Iterator[Entry]]:
+    """How many rows there are, and the rows. Those that cannot be used are reported before any is drawn."""
     if table.in_memory and next(table.rows(), None) is None:
-        return
-    skipped, total, characters = collections.defaultdict(list), 0, 0
+        return 0, iter(())
+    columns = find_columns(table, reading, labelled=False)
+    return survey(table, columns), entries(table, columns)
+
+
+def _chunks(rows: Iterator[Entry], size: int) -> Iterator[list[Entry]]:
     chunk: list[Entry] = []
-    for entry in entries(table, find_columns(table, reading, labelled=False)):
+    characters = 0
+    for entry in rows:
         chunk.append(entry)
-        total, characters = total + 1, characters + sum(map(len, entry.texts))
-        if entry.problem:
-            skipped[entry.problem].append(entry.row.line)
+        characters += sum(map(len, entry.texts))
         if len(chunk) == size or characters > _CHARACTERS_A_CHUNK:
             yield chunk
             chunk, characters = [], 0
-    require(total, f"{table.name} has a header but no rows.")
-    report_skipped(table, skipped, total)
     if chunk:
         yield chunk
 
@@ -104,7 +108,7 @@ def chunks(table: Table, reading: ReadOptions, size: int) -> Iterator[list[Entry
 def whole_texts(table: Table, reading: ReadOptions) -> list[Texts]:
     """Every row's texts, for a result that is an array and so has no way to mark a skipped row."""
     require(next(table.rows(), None), f"{table.name} has no rows.")
-    found = list(entries(table, find_columns(table, reading, labelled=False)))
+    found = list(checked_entries(table, find_columns(table, reading, labelled=False)))
     if unusable := next((entry for entry in found if entry.problem), None):
         raise InputError(f"{table.place(unusable.row.line)} has {unusable.problem}. Leave such rows out first.")
     return [entry.texts for entry in found]

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.data.writing import as_inert_cell
+from cue_jax.report.markup import latex_text, markdown_text
 
 _COLUMNS = {
     "accuracy": "Accuracy",
@@ -19,13 +19,6 @@ _COLUMNS = {
     "ece": "ECE",
     "ece_temperature": "ECE, T fitted in domain",
     "ece_ood_temperature": "ECE, T fitted out of domain",
-}
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "Δ": r"$\Delta$",
 }
 
 
@@ -79,24 +72,23 @@ LEGEND = (
 
 def markdown(results: Mapping[str, Any]) -> str:
     def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(re.sub(r"([|<\\])", r"\\\1", cell) for cell in cells) + " |\n"
+        return "| " + " | ".join(map(markdown_text, cells)) + " |\n"
 
     parts = [
-        f"## {table.title}\n\n{line(table.header)}|{'---|' * len(table.header)}\n{''.join(map(line, table.rows))}"
+        f"## {markdown_text(table.title)}\n\n"
+        f"{line(table.header)}|{'---|' * len(table.header)}\n{''.join(map(line, table.rows))}"
         for table in tables(results)
     ]
     return "\n".join([f"{LEGEND}\n", *parts])
 
 
 def latex(results: Mapping[str, Any]) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\~^±Δ&%$#_{}]", lambda match: _LATEX.get(match[0], f"\\{match[0]}"), text)
-
     def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(escaped, cells)) + " \\\\\n"
+        return " & ".join(map(latex_text, cells)) + " \\\\\n"
 
     parts = [
-        f"\\begin{{table*}}\n\\caption{{{escaped(f'{table.title}. {LEGEND}')}}}\n\\resizebox{{\\linewidth}}{{!}}{{%\n"
+        f"\\begin{{table*}}\n\\caption{{{latex_text(f'{table.title}. {LEGEND}')}}}\n"
+        "\\resizebox{\\linewidth}{!}{%\n"
         f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}\n\\toprule\n{line(table.header)}\\midrule\n"
         f"{''.join(map(line, table.rows))}\\bottomrule\n\\end{{tabular}}}}\n\\end{{table*}}\n"
         for table in tables(results)

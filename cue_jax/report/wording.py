@@ -91,8 +91,17 @@ def _remedy(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding:
         detail = f"The fitting rows give no firm reason to rescale the logits, so the temperature is 1. {floor}"
     if others := [_name(other) for other in calibration["choice"] if other != method]:
         detail += f" It changes no label, and was not clearly beaten by {' or '.join(others)}."
-    if own["ece"] >= raw["ece"] or own["nll"] >= raw["nll"]:
-        return Finding("Temperature scaling shows no clear gain", detail)
+    # ECE also moves as rows change bins, so only a paired interval counts as a gain.
+    (low, high), (least_fall, _) = (raw["versus_temperature"][name]["interval"] for name in ("nll", "ece"))
+    if calibration["temperature"] != 1:
+        detail += (
+            f" Log loss, which punishes confident errors, goes from {raw['nll']:.3f} to {own['nll']:.3f} "
+            f"(a change of {-high:+.3f} to {-low:+.3f}, 95% interval)."
+        )
+    if low <= 0:
+        return Finding(f"Temperature scaling {'does harm' if high < 0 else 'shows no clear gain'}", detail)
+    if least_fall <= 0:
+        return Finding(f"Temperature scaling cuts log loss by {percent(1 - own['nll'] / raw['nll'], 0)}", detail)
     return Finding(f"Temperature scaling cuts the gap to {percent(own['ece'])}", detail)
 
 

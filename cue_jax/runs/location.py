@@ -11,6 +11,8 @@ from cue_jax.errors import require
 from cue_jax.models import hub
 from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.runs import run_folder
+from cue_jax.runs.migrations import tokenizes_early
+from cue_jax.runs.schemas import Manifest, Versioned
 from cue_jax.runs.stored_calibration import load_calibration
 
 
@@ -25,13 +27,18 @@ class Location:
     def open(cls, model: files.PathLike) -> "Location":
         name, folder = os.fspath(model), hub.locate(model)
         calibrated = (folder / run_folder.CALIBRATION).exists()
-        if not run_folder.is_run(folder):
+        if run_folder.is_run(folder):
+            manifest = run_folder.read_versioned(folder / run_folder.MANIFEST, Manifest)
+            command, version = manifest["command"], manifest["format"]
+            require(command in ("train", "calibrate"), f"{name} holds the output of `{command}`, not a model.")
+            require(calibrated, f"{name} is an unfinished run. Its `{command}` command, run again, finishes it.")
+            run, own = folder, folder / run_folder.MODEL
+            has_model = own.exists()
+        elif calibrated:
             # `export` and `Model.save` write the calibration beside the weights, if there are any.
-            alone = calibrated and not (folder / "config.json").exists()
-            checkpoint = None if alone else Checkpoint.open(folder, name)
-            return cls(checkpoint, load_calibration(folder) if calibrated else None, None)
-        command = run_folder.read_versioned(folder / run_folder.MANIFEST).get("command")
-        require(command in ("train", "calibrate"), f"{name} holds the output of `{command}`, not a model.")
-        require(calibrated, f"{name} is an unfinished run. Its `{command}` command, run again, finishes it.")
-        own = folder / run_folder.MODEL
-        return cls(Checkpoint.open(own, name) if own.exists() else None, load_calibration(folder), folder)
+            version = run_folder.read_versioned(folder / run_folder.CALIBRATION, Versioned)["format"]
+            run, own, has_model = None, folder, (folder / "config.json").exists()
+        else:
+            return cls(Checkpoint.open(folder, name), None, None)
+        checkpoint = Checkpoint.open(own, name, early_tokenizing=tokenizes_early(version)) if has_model else None
+        return cls(checkpoint, load_calibration(folder, checkpoint.labels if checkpoint else ()), run)

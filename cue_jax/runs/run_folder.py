@@ -13,8 +13,10 @@ from cue_jax.devices import hosts
 from cue_jax.errors import InputError, listing, require
 from cue_jax.runs.identity import differences
 from cue_jax.runs.migrations import migrated
+from cue_jax.runs.schemas import Manifest, Versioned
+from cue_jax.stored import check, read_json
 
-FORMAT = 2
+FORMAT = 3
 
 MANIFEST = "run.json"
 MODEL = "model"
@@ -24,6 +26,7 @@ PLUGIN = "plugin.safetensors"
 PREDICTIONS = "predictions"
 METRICS = "metrics.json"
 REPORT = "report.html"
+WARNINGS = "training_warnings.json"
 _LOCK = ".lock"
 # With config.json, which marks a Hugging Face folder.
 _TAKEN = (
@@ -34,6 +37,7 @@ _TAKEN = (
     PREDICTIONS,
     METRICS,
     REPORT,
+    WARNINGS,
     "checkpoints",
     "training_log.jsonl",
     "config.json",
@@ -42,11 +46,6 @@ _TAKEN = (
 
 def is_run(folder: epath.Path) -> bool:
     return folder.is_dir() and (folder / MANIFEST).exists()
-
-
-def has_model(folder: epath.Path) -> bool:
-    names = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
-    return all((folder / MODEL / name).exists() for name in names)
 
 
 def owns(path: epath.Path) -> bool:
@@ -64,22 +63,24 @@ def owns(path: epath.Path) -> bool:
     )
 
 
-def read_versioned(path: epath.Path) -> dict[str, Any]:
-    content = files.read_json(path)
-    version = content.get("format")
-    require(isinstance(version, int), f"{path} has no format version, so cue_jax did not write it.")
+def read_versioned(path: epath.Path, schema: type[Versioned]) -> dict[str, Any]:
+    content = read_json(path)
+    require("format" in content, f"{path} has no format version, so cue_jax did not write it.")
+    version = check(content, Versioned, path).format
     require(
-        content["format"] <= FORMAT,
+        version <= FORMAT,
         f"{path} has format {version}, but this cue_jax reads formats up to {FORMAT}. Upgrade cue_jax.",
     )
-    return migrated(path.name, content)
+    content = migrated(path.name, content)
+    check(content, schema, path)
+    return content
 
 
 def format_of(out: files.PathLike | None) -> int:
     """The format that a run in this folder was started in, or that a new one will have."""
     if out is None or not is_run(folder := files.as_path(out)):
         return FORMAT
-    return read_versioned(folder / MANIFEST)["format"]
+    return read_versioned(folder / MANIFEST, Manifest)["format"]
 
 
 @contextlib.contextmanager
@@ -124,11 +125,9 @@ def _require_free(folder: epath.Path, command: str, identity: Mapping[str, Any])
         taken = [name for name in _TAKEN if (folder / name).exists()]
         require(not taken, f"{folder} already holds {listing(taken)}. Pick another --out.")
         return
-    manifest = read_versioned(folder / MANIFEST)
-    require(
-        manifest.get("command") == command, f"{folder} holds a `{manifest.get('command')}` run. Pick another --out."
-    )
-    changes = differences(manifest.get("identity"), identity)
+    manifest = read_versioned(folder / MANIFEST, Manifest)
+    require(manifest["command"] == command, f"{folder} holds a `{manifest['command']}` run. Pick another --out.")
+    changes = differences(manifest["identity"], identity)
     require(
         not changes,
         f"{folder} holds a different run: {'; '.join(changes)}. Pick another --out, or undo the change to resume.",

@@ -1,8 +1,7 @@
 """A calibration on disk: `calibration.json`, with `calibrators.safetensors` and `plugin.safetensors` beside it."""
 
 import dataclasses
-import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from etils import epath
@@ -12,23 +11,27 @@ from cue_jax.calibration.calibrator import Calibrator, FittedCalibrator
 from cue_jax.calibration.calibrators.plugin import PluginCalibrator
 from cue_jax.calibration.catalogue import CALIBRATORS, RULES
 from cue_jax.calibration.rule import FittedRule
-from cue_jax.calibration.state import RAW, Calibration, checksum, fixed_temperature
+from cue_jax.calibration.state import Calibration, checksum, fixed_temperature
 from cue_jax.devices import hosts
-from cue_jax.errors import InputError, require
+from cue_jax.errors import InputError, cause_of, listing, require
 from cue_jax.methods.catalogue import PLUGINS, find_method
 from cue_jax.methods.plugin import Plugin
 from cue_jax.models import tensors
+from cue_jax.notices import warn
 from cue_jax.runs.run_folder import CALIBRATION, CALIBRATORS_FILE, FORMAT, PLUGIN, read_versioned
+from cue_jax.runs.schemas import StoredCalibration
+from cue_jax.stored import check, schema_of
 
-logger = logging.getLogger(__name__)
 
-
-def fitted_once(folder: epath.Path | None, fit: Callable[[], Calibration]) -> Calibration:
+def fitted_once(folder: epath.Path | None, classes: Sequence[str], fit: Callable[[], Calibration]) -> Calibration:
     """The folder's calibration, fitted and saved first if there is none, so that a run never changes its answers."""
     if folder is None:
         return fit()
     if hosts.primary_says((folder / CALIBRATION).exists()):
-        return load_calibration(folder)
+        try:
+            return load_calibration(folder, classes)
+        except InputError as error:
+            raise InputError(f"{error} Without {CALIBRATION}, the same command calibrates again.") from error
     calibration = fit()
     hosts.on_primary(lambda: save_calibration(folder, calibration))
     # Rounding could make hosts choose different calibrators, and they would then run different programs.
@@ -45,22 +48,23 @@ def save_calibration(folder: epath.Path, calibration: Calibration) -> None:
     files.write_json(folder / CALIBRATION, {"format": FORMAT, **calibration.to_json()})
 
 
-def load_calibration(folder: epath.Path) -> Calibration:
-    content = read_versioned(folder / CALIBRATION)
-    try:
-        calibrators = {own.calibrator.name: own for own in _calibrators(folder, content)}
-        if content["method"] not in (RAW, *calibrators):
-            raise KeyError(content["method"])
-        as_stored = ("method", "choice", "ood_temperature", "max_length", "texts_per_row", "rows")
-        return Calibration(
-            classes=tuple(content["classes"]),
-            calibrators=calibrators,
-            rules=tuple(_rule(name, content[name]) for name in RULES if content[name] is not None),
-            warnings=tuple(content["warnings"]),
-            **{name: content[name] for name in as_stored},
-        )
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{folder / CALIBRATION} is damaged: {type(error).__name__}: {error}.") from error
+def load_calibration(folder: epath.Path, model_classes: Sequence[str] = ()) -> Calibration:
+    content = read_versioned(folder / CALIBRATION, StoredCalibration)
+    classes = tuple(content["classes"])
+    # They may have been renamed, but not moved.
+    moved = any(own != theirs and own in model_classes for own, theirs in zip(classes, model_classes, strict=False))
+    require(
+        not model_classes or (len(classes) == len(model_classes) and not moved),
+        f"{folder / CALIBRATION}: the field classes is {listing(classes)}, but the model has {listing(model_classes)}.",
+    )
+    as_stored = ("method", "choice", "ood_temperature", "max_length", "texts_per_row", "rows")
+    return Calibration(
+        classes=classes,
+        calibrators={own.calibrator.name: own for own in _calibrators(folder, content)},
+        rules=tuple(_rule(name, content[name]) for name in RULES if content[name] is not None),
+        warnings=tuple(content["warnings"]),
+        **{name: content[name] for name in as_stored},
+    )
 
 
 def _rule(name: str, content: Mapping[str, Any]) -> FittedRule:
@@ -72,13 +76,20 @@ def _calibrators(folder: epath.Path, content: Mapping[str, Any]) -> Iterator[Fit
     def build(name: str, settings: Mapping[str, Any], shipped: Mapping[str, type], base: type) -> Any:
         noun = "plug-in" if base is Plugin else "calibrator"
         if (kind := find_method(name, shipped, base)) is not None:
+            field = "plugin.settings" if base is Plugin else f"calibrators.{name}.settings"
             # Settings have to be hashable, and JSON has no tuples.
-            return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()})
+            given = {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
+            if name in shipped:  # A user's own class may not keep to its annotations.
+                check(given, schema_of(kind), folder / CALIBRATION, field)
+            try:
+                return kind(**given)
+            except (InputError, TypeError, ValueError) as error:
+                raise InputError(f"{folder / CALIBRATION}: the field {field} is refused: {cause_of(error)}.") from error
         require(
             content["method"] != name,
             f"{folder} predicts with the {noun} {name!r}. Define or import its class, then use cue_jax.load.",
         )
-        logger.warning("%s has the %s %r, whose class is not defined here; it is left out.", folder, noun, name)
+        warn(f"{folder} has the {noun} {name!r}, whose class is not defined here; it is left out.")
         return None
 
     if content["temperature"] is not None:

@@ -25,10 +25,7 @@ def resample_counts(rows: int, seed: int, at_once: int = 50) -> Iterator[np.ndar
 
 
 def interval(estimate: float, resampled: np.ndarray, rows: int) -> list[float]:
-    """The percentile interval, moved by the bootstrap's bias.
-
-    Resampling inflates calibration errors, so their plain percentile interval can miss its own estimate.
-    """
+    """The percentile interval, moved by the bootstrap's bias so that it holds its own estimate."""
     spread = np.quantile(resampled - resampled.mean(), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
     low, high = spread * np.sqrt(min(MAX_ROWS / rows, 1))
     return [estimate + min(float(low), 0), estimate + max(float(high), 0)]

@@ -12,6 +12,8 @@ from cue_jax.data.packing import padded
 from cue_jax.functional import calibration, metrics, selective
 from cue_jax.functional.rows import as_rows
 from cue_jax.statistics import bootstrap
+from cue_jax.statistics.calibration_intervals import calibration_intervals
+from cue_jax.statistics.rates import rate_interval
 
 BASELINE = "temperature"
 
@@ -26,6 +28,7 @@ _OF_PROBABILITIES = {
     "aurc": selective.area_under_risk_coverage,
     "auroc": selective.error_detection_auroc,
 }
+_CALIBRATION_ERRORS = ("ece", "equal_mass_ece", "classwise_ece", "mce")
 _UPPER_LIMITS = {"nll": np.inf, "brier": 2.0}
 
 
@@ -96,7 +99,7 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
     copies = len(counts) if len(sample) == rows else 1
     estimates = {method: measure(values, labels, copies=copies) for method, values in logits.items()}
 
-    summary = {}
+    summary: dict[str, dict[str, Any]] = {}
     for method, own in estimates.items():
         if own["accuracy"] in (0, 1):
             del own["auroc"]  # Undefined without both right and wrong rows.
@@ -107,6 +110,8 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
             ).tolist()
             for name, value in own.items()
         }
+        intervals["accuracy"] = rate_interval(int((logits[method].argmax(-1) == labels).sum()), rows)
+        intervals |= calibration_intervals(probabilities_of(logits[method]), labels, own)
         summary[method] = {**own, "ece_noise_floor": ece_noise_floor(bins), "intervals": intervals, "reliability": bins}
     for method in [method for method in logits if BASELINE in logits and method != BASELINE]:
         summary[method][f"versus_{BASELINE}"] = {
@@ -117,4 +122,8 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
             for name, value in estimates[method].items()
             if name in estimates[BASELINE]
         }
+        # Paired resamples miss what chance adds to these, which differs by method, so the two intervals bound them.
+        for name in () if np.array_equal(logits[method], logits[BASELINE]) else _CALIBRATION_ERRORS:
+            (low, high), (least, most) = (summary[each]["intervals"][name] for each in (method, BASELINE))
+            summary[method][f"versus_{BASELINE}"][name]["interval"] = [low - most, high - least]
     return summary

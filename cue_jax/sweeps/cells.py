@@ -15,10 +15,11 @@ from cue_jax.calibration.plan import only_temperature, plan_for_rows
 from cue_jax.calibration.state import RAW, TEMPERATURE, Calibration
 from cue_jax.config.sweep import Method
 from cue_jax.config.training import Config, changed, describe, digest
-from cue_jax.data.cutting import text_groups
+from cue_jax.data.repeats import text_groups
 from cue_jax.data.tokenizer import Tokenized
 from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
+from cue_jax.errors import InputError
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.methods.objective import Objective
 from cue_jax.methods.plugin import Plugin
@@ -27,6 +28,7 @@ from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.runs import identity as identities
 from cue_jax.runs import run_folder
+from cue_jax.runs.schemas import CellResult
 from cue_jax.statistics import summary
 from cue_jax.sweeps import analyses
 from cue_jax.training import finetuned_model
@@ -93,7 +95,10 @@ class Cell:
 
     def result(self) -> dict[str, Any] | None:
         path = self.folder / "result.json"
-        return run_folder.read_versioned(path) if hosts.primary_says(path.exists()) else None
+        try:
+            return run_folder.read_versioned(path, CellResult) if hosts.primary_says(path.exists()) else None
+        except InputError as error:
+            raise InputError(f"{error} Without that file, the same command runs its cell again.") from error
 
 
 class Runner:
@@ -182,7 +187,11 @@ class Runner:
             self._folder, self._encoded = cell.finetune_folder, {}
             self._predictor = None  # Free the last model first.
             self._predictor = finetuned_model.finetuned(
-                cell.config, cell.setting.splits, cell.finetune_folder, self.devices
+                cell.config,
+                cell.setting.splits,
+                cell.finetune_folder,
+                self.devices,
+                run_folder.format_of(cell.setting.out),
             )
             hosts.on_primary(lambda: files.remove(cell.finetune_folder / "checkpoints"))
         return self._predictor

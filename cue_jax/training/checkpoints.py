@@ -1,7 +1,8 @@
 """Orbax checkpoints of one training phase."""
 
 import contextlib
-import logging
+import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,14 +14,24 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.devices import hosts
-from cue_jax.errors import TrainingError
-
-logger = logging.getLogger(__name__)
+from cue_jax.errors import InputError, TrainingError, cause_of
+from cue_jax.notices import warn
+from cue_jax.stored import Schema, check
 
 Arrays = dict[str, Any]
+Notes = dict[str, Any]
 
 # The newest, and one to fall back on.
 _KEPT = 2
+# What a file that is missing, cut short or garbled raises. TensorStore raises ValueError for everything, with a status.
+_OF_DAMAGE = (InputError, FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError)
+_STATUS_OF_DAMAGE = re.compile(r"\b(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE)\b")
+_WHOLE, _DAMAGED, _UNREAD = range(3)
+
+
+class _Metadata(Schema):
+    notes: dict[str, Any]
+    checksum: int
 
 
 class SavedSteps:
@@ -31,7 +42,7 @@ class SavedSteps:
     def steps(self) -> list[int]:
         return sorted(checkpoint.step for checkpoint in self._checkpointer.checkpoints)
 
-    def save(self, step: int, arrays: Arrays, notes: dict[str, Any], *, last: bool = False) -> None:
+    def save(self, step: int, arrays: Arrays, notes: Notes, *, last: bool = False) -> None:
         """Save, unless this step is saved already. The `last` checkpoint replaces all the others."""
         if step not in self.steps:
             try:
@@ -47,30 +58,63 @@ class SavedSteps:
         for old in self.steps[: -1 if last else -_KEPT]:
             self._checkpointer.delete(old)
 
-    def restore(self, outline: Callable[[dict[str, Any]], Arrays]) -> tuple[Arrays, dict[str, Any]] | None:
-        """The newest whole checkpoint. `outline(notes)` gives the shapes and shardings to restore to."""
+    def restore(self, outline: Callable[[Notes], Arrays]) -> tuple[Arrays, Notes] | None:
+        """The newest whole checkpoint, in NumPy. `outline(notes)` checks the notes, and gives the arrays' shapes."""
         for step in reversed(self.steps):
+            path, state, failure = self._folder / str(step), _WHOLE, None
             try:
-                saved = self._checkpointer.metadata(step).custom_metadata
-                arrays = self._checkpointer.load(step, outline(saved["notes"]))
-                if _checksum(arrays) == saved["checksum"]:
-                    return arrays, saved["notes"]
-                cause = "its checksum is wrong"
-            except (PermissionError, MemoryError):
-                raise
-            except Exception as error:  # Damage shows as almost any error, depending on the file.
-                cause = f"{type(error).__name__}: {str(error)[:100]}".splitlines()[0]
-            logger.warning(
-                "%s is damaged (%s), so training goes back to the state before it.", self._folder / str(step), cause
-            )
-            hosts.on_primary(lambda step=step: self._set_aside(step))  # type: ignore[misc]
-            self._checkpointer.reload()
+                found = _read(path, outline)
+            except Exception as error:  # What it means depends on its causes, not on its type.
+                state, failure = _DAMAGED if _shows_damage(error) else _UNREAD, error
+            states = set(hosts.from_all(state))
+            if states == {_WHOLE}:
+                return found
+            cause = "another host's message gives the cause" if failure is None else _root_cause(failure)
+            if states != {_DAMAGED}:
+                raise TrainingError(
+                    f"Could not read the checkpoint {path}: {cause}. Nothing was changed, and the same command tries "
+                    "again. If the checkpoint itself is at fault, move it elsewhere to resume from the one before."
+                ) from failure
+            self._set_aside(path, cause)
         return None
 
-    def _set_aside(self, step: int) -> None:
-        aside = self._folder.with_name(f"{self._folder.name}-damaged")
-        aside.rmtree(missing_ok=True)
-        (self._folder / str(step)).rename(aside)
+    def _set_aside(self, path: epath.Path, cause: str) -> None:
+        wanted = self._folder.with_name(f"{self._folder.name}-damaged-{path.name}")
+        hosts.on_primary(lambda: files.set_aside(path, wanted))
+        warn(
+            f"{path} is damaged ({cause}). It is kept as {wanted.name}, and training goes back to the state before it."
+        )
+        self._checkpointer.reload()
+
+
+def _read(path: epath.Path, outline: Callable[[Notes], Arrays]) -> tuple[Arrays, Notes]:
+    # Each host reads alone, so that one that fails leaves no other waiting.
+    context = ocp.Context()
+    context.multiprocessing.active_processes = {jax.process_index()}
+    context.multiprocessing.primary_host = jax.process_index()
+    context.multiprocessing.barrier_sync_key_prefix = f"reader{jax.process_index()}"
+    with context:
+        saved = check(ocp.metadata(path).custom_metadata or {}, _Metadata, "its metadata")
+        arrays = ocp.load(path, jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), outline(saved.notes)))
+    if _checksum(arrays) != saved.checksum:
+        raise InputError("its checksum is wrong")
+    return arrays, saved.notes
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _shows_damage(error: BaseException) -> bool:
+    """Only what is known to. A time-out, a lack of memory and an error never seen before say nothing of the files."""
+    return any(isinstance(each, _OF_DAMAGE) or _STATUS_OF_DAMAGE.search(str(each)) for each in _causes(error))
+
+
+def _root_cause(error: BaseException) -> str:
+    *_, root = _causes(error)
+    return cause_of(error if isinstance(error, InputError) else root).split(" [")[0]
 
 
 @contextlib.contextmanager
@@ -79,7 +123,12 @@ def open_checkpoints(folder: epath.Path) -> Iterator[SavedSteps]:
     folder = folder if files.is_remote(folder) else folder.resolve()
     context = ocp.Context()
     context.array.saving.use_compression = False  # Weights hardly compress.
-    checkpointer = ocp.training.Checkpointer(folder, context=context, cleanup_tmp_directories=True)
+    try:
+        checkpointer = ocp.training.Checkpointer(folder, context=context, cleanup_tmp_directories=True)
+    except Exception as error:  # A bucket's errors are not OSError.
+        raise TrainingError(
+            f"Could not list the checkpoints in {folder}: {_root_cause(error)}. The same command tries again."
+        ) from error
     try:
         yield SavedSteps(checkpointer, folder)
     finally:

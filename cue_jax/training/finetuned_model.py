@@ -10,27 +10,36 @@ from etils import epath
 from cue_jax import files
 from cue_jax.calibration.state import Calibration
 from cue_jax.config.training import Config
-from cue_jax.data.examples import Examples, report_truncated
+from cue_jax.data.entries import report_truncated
+from cue_jax.data.examples import Examples
+from cue_jax.data.repeats import text_hashes
 from cue_jax.data.splits import load_splits
 from cue_jax.data.table import simplified
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
-from cue_jax.models import weights
+from cue_jax.errors import require
+from cue_jax.models import training_rows, weights
 from cue_jax.models.checkpoint import Checkpoint
+from cue_jax.notices import keeping_warnings, warn
 from cue_jax.prediction.network import Network
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.runs import run_folder
+from cue_jax.runs.migrations import tokenizes_early
+from cue_jax.runs.schemas import StoredWarnings
+from cue_jax.runs.stored_model import keep_if_whole
 from cue_jax.training.finetuning import Labelled, finetune
 
 logger = logging.getLogger(__name__)
 
 Splits = Mapping[str, Examples]
 
+_FINAL = "checkpoints/finetune"
 
-def read_splits(config: Config) -> dict[str, Examples]:
+
+def read_splits(config: Config) -> Splits:
     """The splits, in the starting checkpoint's order of classes if it already classifies them."""
-    splits = load_splits(config.data, config.reading, config.seed)
+    splits = load_splits(config.data, config.reading, config.seed, lambda: starting_checkpoint(config).labels)
     checkpoint = starting_checkpoint(config)
     ours, theirs = ([simplified(name) for name in names] for names in (splits["train"].classes, checkpoint.labels))
     if checkpoint.class_name is None or checkpoint.why_not_a_classifier() or splits["train"].multiple_choice:
@@ -40,7 +49,7 @@ def read_splits(config: Config) -> dict[str, Examples]:
     elif ours == [str(number) for number in range(len(theirs))]:
         order = np.arange(len(ours))
     else:
-        logger.warning("%s has other classes than the data, so its output layer is replaced.", config.model)
+        warn(f"{config.model} has other classes than the data, so its output layer is replaced.")
         return splits
     return {
         name: dataclasses.replace(split, labels=order[split.labels], classes=checkpoint.labels)
@@ -52,32 +61,51 @@ def starting_checkpoint(config: Config) -> Checkpoint:
     return Predictor.open(config.model).network.checkpoint
 
 
-def finetuned(config: Config, splits: Splits, folder: epath.Path, devices: Devices) -> Predictor:
+def trained_on(config: Config, train: Examples) -> np.ndarray:
+    """The hashes of every row that will have trained the model, in this run or before it."""
+    return np.union1d(training_rows.read(starting_checkpoint(config).folder), text_hashes(train.texts))
+
+
+def finetuned(config: Config, splits: Splits, folder: epath.Path, devices: Devices, run_format: int) -> Predictor:
     """The classifier in the folder, trained first if it is not there yet."""
-    train, own = splits["train"], folder / run_folder.MODEL
-    if not hosts.primary_says(run_folder.has_model(folder)):
-        _finetune(config, splits, folder, devices)
+    train, own, early = splits["train"], folder / run_folder.MODEL, tokenizes_early(run_format)
+    hosts.on_primary(lambda: keep_if_whole(folder))
+    if not hosts.primary_says(own.exists()):
+        # Training again need not give the same weights, and the calibration is for the first ones.
+        require(
+            not hosts.primary_says((folder / run_folder.CALIBRATION).exists() and not (folder / _FINAL).exists()),
+            f"{folder} has lost its model, and has no checkpoint to rebuild it from. Train into another --out.",
+        )
+        _finetune(config, splits, folder, devices, early)
+    elif (folder / run_folder.WARNINGS).exists():
+        for message in run_folder.read_versioned(folder / run_folder.WARNINGS, StoredWarnings)["warnings"]:
+            warn(message)
     calibration = Calibration(classes=train.classes, max_length=config.max_length, texts_per_row=len(train.texts[0]))
-    network = Network(Checkpoint.open(own, str(folder)), config.dtype, config.max_length)
+    network = Network(Checkpoint.open(own, str(folder), early_tokenizing=early), config.dtype, config.max_length)
     return Predictor(str(folder), calibration, network.load(), folder)
 
 
-def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devices) -> None:
+def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devices, early: bool) -> None:
     checkpoint = starting_checkpoint(config)
+    checkpoint = dataclasses.replace(checkpoint, early_tokenizing=early or checkpoint.early_tokenizing)
     labels = () if splits["train"].multiple_choice else splits["train"].classes
     tokenizer = Tokenizer.load(checkpoint, config.max_length)
     train, dev = (Labelled(tokenizer(splits[name].texts), splits[name].labels) for name in ("train", "dev"))
-    for name, split in (("train", train), ("dev", dev)):
-        report_truncated(int(split.tokenized.truncated.sum()), len(split.labels), name, tokenizer.max_length)
-    logger.info("Fine-tuning %s on %s examples, on %s.", config.model, f"{len(train.labels):,}", devices)
-    classifier = weights.load_backbone(
-        checkpoint, labels, config.seed, dtype=config.dtype, rematerialize=config.rematerialize
-    )
-    classifier = finetune(classifier, train, dev, config, folder, devices)
+    with keeping_warnings() as warnings:
+        for name, split in (("train", train), ("dev", dev)):
+            report_truncated(int(split.tokenized.truncated.sum()), len(split.labels), name, tokenizer.max_length)
+        logger.info("Fine-tuning %s on %s examples, on %s.", config.model, f"{len(train.labels):,}", devices)
+        classifier = weights.load_backbone(
+            checkpoint, labels, config.seed, dtype=config.dtype, rematerialize=config.rematerialize
+        )
+        classifier = finetune(classifier, train, dev, config, folder, devices)
 
     def save() -> None:
+        # A run that resumes after this point still reports them.
+        files.write_json(folder / run_folder.WARNINGS, {"format": run_folder.FORMAT, "warnings": warnings})
         with files.replacing(folder / run_folder.MODEL) as scratch:
             weights.save_classifier(scratch, classifier, checkpoint.for_labels(labels))
             tokenizer.save(scratch)
+            training_rows.write(scratch, trained_on(config, splits["train"]))
 
     hosts.on_primary(save)

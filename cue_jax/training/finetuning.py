@@ -1,7 +1,6 @@
 """Phase 1: trains the whole classifier with an objective."""
 
 import dataclasses
-import logging
 from typing import Any, NamedTuple
 
 import jax
@@ -24,10 +23,9 @@ from cue_jax.models import vocabulary
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.encoder import HEAD_INPUT
 from cue_jax.models.inputs import Batch
+from cue_jax.notices import warn
 from cue_jax.training.loop import fit
 from cue_jax.training.phase import Phase
-
-logger = logging.getLogger(__name__)
 
 
 class Labelled(NamedTuple):
@@ -46,11 +44,9 @@ def finetune(
     classifier: Classifier, train: Labelled, dev: Labelled, config: Config, folder: epath.Path, devices: Devices
 ) -> Classifier:
     if config.accumulation > 1 and type(config.objective) is not CrossEntropy:
-        logger.warning(
-            "With accumulation, pairs and mixtures come from %d examples at a time, not %d. CME's hinge "
-            "then has fewer pairs, so the same λ acts more weakly.",
-            config.batch_size // config.accumulation,
-            config.batch_size,
+        warn(
+            f"With accumulation, pairs and mixtures come from {config.batch_size // config.accumulation} examples at a "
+            f"time, not {config.batch_size}. CME's hinge then has fewer pairs, so the same λ acts more weakly."
         )
     used = np.union1d(train.tokenized.ids, dev.tokenized.ids)
     train, dev = (split._replace(tokenized=split.tokenized.renumbered(used)) for split in (train, dev))

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import logging
 import math
 import time
@@ -11,32 +10,33 @@ from typing import Any
 import jax
 import numpy as np
 from etils import epath
+from pydantic import Field, NonNegativeInt
 
 from cue_jax.config.training import Logging
 from cue_jax.devices import hosts
 from cue_jax.devices.look_ahead import LOOK_AHEAD
 from cue_jax.devices.mesh import Devices, to_host
 from cue_jax.devices.progress import progress
-from cue_jax.errors import Interrupted, TrainingError
-from cue_jax.training.checkpoints import Arrays, SavedSteps, open_checkpoints
+from cue_jax.devices.stopping import agreed_signal, saving_before_a_stop, stopped
+from cue_jax.errors import TrainingError, cause_of
+from cue_jax.stored import Schema, check
+from cue_jax.training.checkpoints import Arrays, Notes, SavedSteps, open_checkpoints
 from cue_jax.training.phase import CompiledStep, Phase
-from cue_jax.training.stopping import stop_requests
 from cue_jax.training.training_log import Record, TrainingLog
 
 logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
-class _Position:
+class _Position(Schema):
     """All that a resume needs beside the arrays. Keys and batches follow from the step."""
 
-    step: int = 0
+    step: NonNegativeInt = 0
     best_score: float | None = None
-    best_epoch: int = 0
+    best_epoch: NonNegativeInt = 0
     finished: bool = False
     # The terms of the steps since the last log record.
-    window: list[list[float]] = dataclasses.field(default_factory=list)
-    records: list[Record] = dataclasses.field(default_factory=list)
+    window: list[list[float]] = Field(default_factory=list)
+    records: list[Record] = Field(default_factory=list)
 
 
 def fit(phase: Phase, folder: epath.Path | None, settings: Logging, devices: Devices) -> Any:
@@ -75,7 +75,8 @@ class _Loop:
         self.leaves, self.structure = jax.tree.flatten(phase.init())
         self.at, self.best = _Position(), None
         self.running: collections.deque[jax.Array] = collections.deque()
-        self._restore()
+        if checkpoints and checkpoints.steps:
+            self._restore(checkpoints)
         self.frozen, frozen_structure = jax.tree.flatten(devices.replicate(phase.frozen))
         self.step = CompiledStep(phase, self.structure, frozen_structure, devices.replicated)
         self.saved_at = time.monotonic()
@@ -88,13 +89,13 @@ class _Loop:
         phase, at = self.phase, self.at
         total = phase.steps_per_epoch * phase.epochs
         clock = self.devices.replicate(np.array([phase.seed, at.step, 1], np.int32))
-        requests = stop_requests() if self.checkpoints else contextlib.nullcontext(lambda: None)
-        with requests as stop_signal, progress(phase.title, total, at.step) as update:
+        requests = saving_before_a_stop() if self.checkpoints else contextlib.nullcontext()
+        with requests, progress(phase.title, total, at.step) as update:
             for number in range(at.step + 1, total + 1):
                 self.leaves, clock, terms = self.step.call(self.leaves, clock, self.frozen, phase.batch(number - 1))
                 self.running.append(terms)
                 epoch_ended = number % phase.steps_per_epoch == 0 and phase.evaluate is not None
-                stop, save = stop_signal(), self._save_is_due(number)
+                stop, save = agreed_signal(), self._save_is_due(number)
                 self._collect(log, 0 if epoch_ended or stop or save or number == total else LOOK_AHEAD)
                 update(at.step, f"loss {at.window[-1][0]:.3f}" if at.window else "")
                 if (epoch_ended and self._out_of_patience(log)) or number == total:
@@ -102,16 +103,14 @@ class _Loop:
                 if epoch_ended or stop or save:
                     self._save()
                 if stop:
-                    raise Interrupted(
-                        f"Stopped and saved at step {number:,} of {total:,}. The same command resumes.", stop
-                    )
+                    raise stopped(f"Stopped and saved at step {number:,} of {total:,}. The same command resumes.", stop)
             if self.best is None:
                 self.best = to_host(phase.result(self.state))
             self.leaves, at.finished = [], True
             if self.checkpoints:
-                self.checkpoints.save(at.step, {"best": _named(self.best)}, dataclasses.asdict(at), last=True)
-            if stop := stop or stop_signal():
-                raise Interrupted(f"Stopped and saved after {phase.title.lower()}. The same command resumes.", stop)
+                self.checkpoints.save(at.step, {"best": _named(self.best)}, at.model_dump(), last=True)
+            if stop := stop or agreed_signal(wait=True):
+                raise stopped(f"Stopped and saved after {phase.title.lower()}. The same command resumes.", stop)
 
     def _collect(self, log: TrainingLog, leave_running: int) -> None:
         at, per_epoch = self.at, self.phase.steps_per_epoch
@@ -166,25 +165,31 @@ class _Loop:
     def _save(self) -> None:
         arrays = {"state": _named(self.state)} | ({} if self.best is None else {"best": _named(self.best)})
         if self.checkpoints:
-            self.checkpoints.save(self.at.step, arrays, dataclasses.asdict(self.at))
+            self.checkpoints.save(self.at.step, arrays, self.at.model_dump())
         self.saved_at = time.monotonic()
 
-    def _restore(self) -> None:
-        sharding = self.devices.replicated
-        state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), self.state)
-        result = self.phase.result(state)
+    def _restore(self, checkpoints: SavedSteps) -> None:
+        state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), self.state)
+        # Only the new state's shapes are needed, and the devices may have no room for two.
+        result, self.leaves = self.phase.result(state), []
 
-        def outline(notes: dict[str, Any]) -> Arrays:
-            has = {"state": not notes["finished"], "best": notes["finished"] or notes["best_score"] is not None}
+        def outline(notes: Notes) -> Arrays:
+            at = check(notes, _Position, "its metadata", "notes")
+            has = {"state": not at.finished, "best": at.finished or at.best_score is not None}
             return {name: _named(tree) for name, tree in (("state", state), ("best", result)) if has[name]}
 
-        if not self.checkpoints or (restored := self.checkpoints.restore(outline)) is None:
+        if (restored := checkpoints.restore(outline)) is None:
+            self.leaves = jax.tree.leaves(self.phase.init())
             return
         arrays, self.at = restored[0], _Position(**restored[1])
         if "best" in arrays:
-            self.best = to_host(
-                jax.tree.unflatten(jax.tree.structure(result), [arrays["best"][name] for name in _named(result)])
-            )
+            best = [arrays["best"][name] for name in _named(result)]
+            self.best = jax.tree.unflatten(jax.tree.structure(result), best)
         if "state" in arrays:
-            self.leaves = [arrays["state"][name] for name in _named(state)]
+            try:
+                self.leaves = self.devices.replicate([arrays["state"][name] for name in _named(state)])
+            except jax.errors.JaxRuntimeError as error:
+                raise TrainingError(
+                    f"The devices could not take the saved state: {cause_of(error)}. Every checkpoint is intact."
+                ) from error
             logger.info("%s resumes at step %s.", self.phase.title, f"{self.at.step:,}")

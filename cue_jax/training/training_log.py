@@ -10,6 +10,8 @@ from etils import epath
 from cue_jax import files
 from cue_jax.devices import hosts
 from cue_jax.errors import InputError
+from cue_jax.notices import warn
+from cue_jax.stored import Schema, check
 
 NAME = "training_log.jsonl"
 _SECONDS_BETWEEN_WRITES = 10
@@ -17,9 +19,23 @@ _SECONDS_BETWEEN_WRITES = 10
 Record = dict[str, Any]
 
 
+class _Record(Schema, extra="allow"):
+    __pydantic_extra__: dict[str, float]
+    phase: str
+    step: int
+    epoch: int
+
+
 def read_log(folder: epath.Path) -> list[Record]:
-    path = folder / NAME
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    """A torn line is passed over: a phase that resumes writes its records again, from its checkpoint."""
+    path, records = folder / NAME, []
+    for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else (), 1):
+        try:
+            check(record := json.loads(line), _Record, path)
+            records.append(record)
+        except (ValueError, InputError):
+            warn(f"{path}, line {number} is damaged, and is left out.")
+    return records
 
 
 class TrainingLog:

@@ -7,7 +7,7 @@ import numpy as np
 from etils import epath
 
 from cue_jax import files
-from cue_jax.assessment.assess import assess, label_order_warnings
+from cue_jax.assessment.assess import assess, warn_of_label_order
 from cue_jax.assessment.scoring import encode, of_logits, score, warn_of_truncation
 from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.fit import fit
@@ -17,7 +17,8 @@ from cue_jax.calibration.state import Calibration
 from cue_jax.config.training import Logging, describe
 from cue_jax.data.cutting import partition
 from cue_jax.data.examples import Examples
-from cue_jax.data.logits import labelled_logits, read_logits
+from cue_jax.data.logit_labels import labelled_logits
+from cue_jax.data.logits import read_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows
 from cue_jax.devices import hosts
@@ -25,14 +26,18 @@ from cue_jax.errors import require
 from cue_jax.methods.catalogue import PLUGINS
 from cue_jax.methods.cue import CUE
 from cue_jax.model import ModelLike, open_predictor
-from cue_jax.prediction.inputs import labelled_for, require_one_source
+from cue_jax.notices import keeping_warnings
+from cue_jax.prediction.inputs import fit_to_calibrate, labelled_for, require_one_source
 from cue_jax.prediction.predictor import SAVED_LOGITS, Predictor
 from cue_jax.report.results import Results
 from cue_jax.runs import identity, run_folder
+from cue_jax.runs.migrations import tokenizes_early
 from cue_jax.runs.stored_calibration import fitted_once
+from cue_jax.runs.stored_model import keep_if_whole
 from cue_jax.training.plugin_training import plugin_trainer
 
 
+@keeping_warnings()
 def calibrate(
     model: ModelLike | None = None,
     data: Rows = None,
@@ -84,14 +89,18 @@ def calibrate(
         Guarantees(max_risk=max_risk, assurance=assurance, coverage=coverage),
         reading or ReadOptions(),
     )
+    run_format = run_folder.format_of(out)
     if model is None:
         examples, saved = labelled_logits(read_logits(logits, reading, labels), reading)
+        examples = fit_to_calibrate(examples)
         predictor = Predictor(SAVED_LOGITS, Calibration(classes=examples.classes))
     else:
         predictor = open_predictor(model, dtype)
-        examples = labelled_for(predictor, data, labels, reading)
+        if tokenizes_early(run_format):
+            predictor = predictor.with_early_tokenizing()
+        examples = fit_to_calibrate(labelled_for(predictor, data, labels, reading), predictor.network)
         predictor = predictor.uncalibrated(examples)
-    network, parts = predictor.optional_network, _cut(examples, guarantees, seed, run_folder.format_of(out))
+    network, parts = predictor.optional_network, _cut(examples, guarantees, seed, run_format)
     # UFI explains from a plug-in, so a model always gets one.
     plugin = CUE() if network and calibrator not in tuple(PLUGINS) else None
     plan = plan_for_rows(calibrator, examples[parts[0]], has_model=network is not None, plugin=plugin)
@@ -131,14 +140,14 @@ def calibrate(
             )
             return dataclasses.replace(calibration, rows={**calibration.rows, "report": len(report.examples)})
 
-        calibration = fitted_once(folder, fitted)
+        calibration = fitted_once(folder, examples.classes, fitted)
+        warn_of_label_order(*encoded)
         return assess(
             "calibrate",
             dataclasses.replace(predictor, calibration=calibration, run=folder),
             {"test": score(calibration, report)},
             folder,
             seed=seed,
-            warnings=label_order_warnings(*encoded),
             not_held_out=[own.rule.name for own in calibration.rules if report is rule_rows],
         )
 
@@ -153,6 +162,7 @@ def _cut(examples: Examples, guarantees: Guarantees, seed: int, run_format: int)
 
 
 def _copy_model(predictor: Predictor, folder: epath.Path) -> None:
-    if not run_folder.has_model(folder):
+    keep_if_whole(folder)
+    if not (folder / run_folder.MODEL).exists():
         with files.replacing(folder / run_folder.MODEL) as scratch:
             predictor.network.save(scratch, predictor.calibration.classes)

@@ -6,24 +6,29 @@ from typing import Any
 import numpy as np
 
 from cue_jax import files
-from cue_jax.assessment.assess import assess, label_order_warnings
+from cue_jax.assessment.assess import assess, warn_of_label_order
 from cue_jax.assessment.scoring import Encoded, Scored, of_logits, score, warn_of_truncation
 from cue_jax.calibration.state import RAW, Calibration
 from cue_jax.config.training import describe
 from cue_jax.data.examples import Examples
-from cue_jax.data.logits import labelled_logits, read_logits
+from cue_jax.data.logit_labels import labelled_logits
+from cue_jax.data.logits import read_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows
+from cue_jax.data.repeats import are_among, warn_of_training_rows
 from cue_jax.errors import require
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.model import ModelLike, open_predictor
+from cue_jax.notices import keeping_warnings, warn
 from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
-from cue_jax.prediction.inputs import labelled_for, require_one_source
+from cue_jax.prediction.inputs import labelled_for, only_one_class, require_one_source
 from cue_jax.prediction.predictor import SAVED_LOGITS, Predictor
 from cue_jax.report.results import Results
 from cue_jax.runs import identity, run_folder
+from cue_jax.runs.schemas import Metrics
 
 
+@keeping_warnings()
 def evaluate(
     model: ModelLike | None = None,
     data: Rows = None,
@@ -76,6 +81,9 @@ def evaluate(
         else:
             assert predictor is not None
             examples = labelled_for(predictor, data, labels, reading)
+            warn_of_training_rows(examples, are_among(examples, predictor.network.trained_on))
+        if problem := only_one_class(examples):
+            warn(problem)
         splits = {"test": examples}
 
     test = splits["test"]
@@ -103,8 +111,8 @@ def evaluate(
             else score(predictor.calibration, of_logits(own, saved[name]), name)
             for name, own in splits.items()
         }
-        warnings = label_order_warnings(of_logits(test, scored["test"].logits[RAW]))
-        return assess("evaluate", predictor, scored, folder, seed=seed, warnings=warnings, not_held_out=not_held_out)
+        warn_of_label_order(of_logits(test, scored["test"].logits[RAW]))
+        return assess("evaluate", predictor, scored, folder, seed=seed, not_held_out=not_held_out)
 
 
 def _score(predictor: Predictor, name: str, examples: Examples, mc_dropout: MCDropout | None, seed: int) -> Scored:
@@ -125,12 +133,12 @@ def _own_splits(predictor: Predictor) -> tuple[dict[str, Examples], dict[str, np
         predictor.run, f"{predictor.name} is not a run folder, so it has no test rows of its own. Pass --data FILE."
     )
     assert predictor.run is not None
-    metrics, splits, logits = run_folder.read_versioned(predictor.run / run_folder.METRICS), {}, {}
+    metrics, splits, logits = run_folder.read_versioned(predictor.run / run_folder.METRICS, Metrics), {}, {}
     for name, measured in metrics["splits"].items():
         read = read_logits(predictor.run / run_folder.PREDICTIONS / f"{name}.jsonl", ReadOptions())
         examples, logits[name] = labelled_logits(read, ReadOptions())
         skipped = {reason: range(count) for reason, count in measured["skipped_by_reason"].items()}
         splits[name] = dataclasses.replace(
-            examples, source=measured["source"], rows=np.array(read.numbers), skipped=skipped, labelled_by_number=False
+            examples, source=measured["source"], rows=np.array(read.numbers), skipped=skipped, spellings={}
         )
     return splits, logits, metrics["not_held_out"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cue_jax import files
-from cue_jax.data.examples import Entry
+from cue_jax.data.entries import Entry
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.table import Table
@@ -78,5 +78,5 @@ def explain(
 def stream(model: ModelLike, data: Rows, *, dtype: str, reading: ReadOptions | None, **settings: Any) -> Explained:
     """What `explain` collects or writes, and what the command line prints as it comes."""
     predictor, reading = open_predictor(model, dtype), reading or ReadOptions()
-    table = open_table(data, reading, labelled=False)
+    table = open_table(data, reading, labelled=False, classes=predictor.calibration.classes)
     return Explained(predictor.name, table, Explainer(predictor, **settings).by_row(table, reading))

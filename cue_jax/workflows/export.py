@@ -6,7 +6,7 @@ from cue_jax import files
 from cue_jax.calibration.state import RAW, TEMPERATURE
 from cue_jax.exporters.folder import require_new_folder, write_folder
 from cue_jax.model import ModelLike, open_predictor
-from cue_jax.spelling import for_caller
+from cue_jax.notices import warn
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ def export(model: ModelLike, out: files.PathLike) -> None:
             "transformers will give uncalibrated scores. The folder's README.md has the lines that calibrate them."
         )
     elif method != RAW:
-        message = (
-            "Only cue_jax applies the calibrator %r and its rules: transformers will give uncalibrated scores, and may "
-            "give other labels. For a calibration that PyTorch can apply, calibrate with --calibrator temperature."
+        warn(
+            f"Only cue_jax applies the calibrator {method!r} and its rules: transformers will give uncalibrated "
+            "scores, and may give other labels. For a calibration that PyTorch can apply, calibrate with "
+            "--calibrator temperature."
         )
-        logger.warning(for_caller(message), method)

@@ -15,7 +15,7 @@ from cue_jax.explanation.explainer import ALPHA, SHORTLIST, Explainer, MethodNam
 from cue_jax.explanation.faithfulness import measure_faithfulness
 from cue_jax.model import ModelLike, open_predictor
 from cue_jax.prediction.output import check_output
-from cue_jax.prediction.streaming import chunks
+from cue_jax.prediction.streaming import surveyed
 from cue_jax.runs.run_folder import FORMAT
 
 # The rows that the tests pick their least sure ones from.
@@ -64,11 +64,12 @@ def faithfulness(
     require(rows > 0 and seed >= 0, "--rows must be above 0, and --seed must not be negative.")
     check_output(out, (".json",), data)
     reading = reading or ReadOptions()
-    table = open_table(data, reading, labelled=False)
-    texts = [entry.texts for chunk in chunks(table, reading, _POOL) for entry in chunk if entry.problem is None]
+    predictor = open_predictor(model, dtype)
+    table = open_table(data, reading, labelled=False, classes=predictor.calibration.classes)
+    texts = [entry.texts for entry in surveyed(table, reading)[1] if entry.problem is None]
     require(texts, f"{table.name} has no row with a text.")
     pool = np.sort(np.random.default_rng(seed).permutation(len(texts))[: max(_POOL, 2 * rows)])
-    explainer = Explainer(open_predictor(model, dtype), shortlist=shortlist, alpha=alpha, layer=layer)
+    explainer = Explainer(predictor, shortlist=shortlist, alpha=alpha, layer=layer)
     methods: list[MethodName] = ["verified", "occlusion", "gradient"]
     if explainer.predictor.calibration.plugin is not None:
         methods.append("ufi")

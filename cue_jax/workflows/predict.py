@@ -68,6 +68,7 @@ def stream(
     require(seed >= 0, "--seed must not be negative.")
     predictor, reading = open_predictor(model, dtype), reading or ReadOptions()
     if logits is None:
-        return predict_table(predictor, open_table(data, reading, labelled=False), reading, mc_dropout, seed)
+        table = open_table(data, reading, labelled=False, classes=predictor.calibration.classes)
+        return predict_table(predictor, table, reading, mc_dropout, seed)
     require(mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
     return predict_saved_logits(predictor, logits, reading)

@@ -13,15 +13,18 @@ from cue_jax.calibration.state import Calibration
 from cue_jax.config.loading import locate_config, run_config
 from cue_jax.config.training import Config, changed, describe, digest
 from cue_jax.data.cutting import partition
+from cue_jax.data.repeats import are_among, text_groups, warn_of_training_rows, without_training_rows
 from cue_jax.devices.mesh import Devices
+from cue_jax.notices import keeping_warnings, warn
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.report.results import Results
 from cue_jax.runs import identity, run_folder
 from cue_jax.runs.stored_calibration import fitted_once
-from cue_jax.training.finetuned_model import Splits, finetuned, read_splits, starting_checkpoint
+from cue_jax.training.finetuned_model import Splits, finetuned, read_splits, starting_checkpoint, trained_on
 from cue_jax.training.plugin_training import plugin_trainer
 
 
+@keeping_warnings()
 def train(config: Config | files.PathLike, out: files.PathLike | None = None) -> Results:
     """Fine-tune a classifier, fit its plug-in if it has one, calibrate it on dev and measure it on test.
 
@@ -43,25 +46,46 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
         out = out or default_folder(name, config)
     out, splits = out or default_folder(None, config), read_splits(config)
     settings = identity.of_training(config, splits, starting_checkpoint(config))
-    if config.guarantees.asked:
-        # The guarantees need rows that picked neither the epoch nor the calibrator.
-        # A folder keeps the cut that it began with, and format 1 did not cut by class.
-        dev = splits["dev"]
-        labels = dev.labels if run_folder.format_of(out) > 1 else None
-        splits["dev"], splits["rules"] = (
-            dev[part] for part in partition(dev.texts, (0.5, 0.5), config.seed, f"{dev.source} (dev)", labels)
-        )
+    run_format = run_folder.format_of(out)
+    splits = _held_out(config, splits, run_format)
     plan = plan_for_rows(config.calibrator, splits["dev"], plugin=config.plugin)
 
     with run_folder.claim(out, "train", settings, describe(config)) as folder:
-        predictor = finetuned(config, splits, folder, Devices())
-        calibration, scored = fitted_once(folder, lambda: _fit(predictor, config, plan, splits, folder)), {}
+        predictor = finetuned(config, splits, folder, Devices(), run_format)
+        classes, scored = splits["train"].classes, {}
+        calibration = fitted_once(folder, classes, lambda: _fit(predictor, config, plan, splits, folder))
         for name in (name for name in splits if name in ("test", "ood")):
             encoded = encode(predictor.network, splits[name], calibration.features)
             warn_of_truncation(predictor.network, encoded)
             scored[name] = score(calibration, encoded, name)
         predictor = predictor.with_calibration(calibration)
         return assess("train", predictor, scored, folder, seed=config.seed, model=config.model)
+
+
+def _held_out(config: Config, splits: Splits, run_format: int) -> Splits:
+    """The guarantees need rows that did not train the model, and picked neither the epoch nor the calibrator.
+
+    A folder keeps the cut that it began with: format 1 did not cut by class, and up to 2 training rows stayed.
+    """
+    hashes, dev, asked = trained_on(config, splits["train"]), splits["dev"], config.guarantees.asked
+    for name in [name for name in splits if name not in ("train", "dev")]:
+        warn_of_training_rows(splits[name], are_among(splits[name], hashes))
+    seen = are_among(dev, hashes)
+    if not asked or run_format < 3:
+        warn_of_training_rows(dev, seen)
+    elif seen.any() and len(set(text_groups(dev.texts)[~seen])) < 2:
+        asked = False
+        warn(
+            f"{dev.source}: the dev split repeats the training rows, so the calibration cannot be trusted and no "
+            "rule for abstaining is set. Pass other rows with --data.dev."
+        )
+    else:
+        dev = without_training_rows(dev, seen)
+    if not asked:
+        return splits
+    labels = dev.labels if run_format > 1 else None
+    fitting, rules = partition(dev.texts, (0.5, 0.5), config.seed, f"{dev.source} (dev)", labels)
+    return {**splits, "dev": dev[fitting], "rules": dev[rules]}
 
 
 def default_folder(name: files.PathLike | None, config: Config) -> str:

@@ -14,7 +14,7 @@ from cue_jax.calibration.calibrators.matrix import Matrix
 from cue_jax.calibration.calibrators.probe import Probe
 from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.catalogue import CALIBRATORS
-from cue_jax.calibration.state import Calibration
+from cue_jax.calibration.state import Calibration, fixed_temperature
 from cue_jax.runs.stored_calibration import load_calibration, save_calibration
 from tests.calibration.worlds import drawn, nll
 
@@ -37,7 +37,8 @@ def test_it_mends_an_overconfident_model_and_treats_each_row_on_its_own(kind):
 def test_it_gives_the_same_after_saving(kind, tmp_path):
     rows = drawn(100, scale=2, hidden=2)
     own = fitted(kind(), rows)
-    save_calibration(epath.Path(tmp_path), Calibration(classes=tuple("abc"), method=kind.name).with_calibrator(own))
+    blank = Calibration(classes=tuple("abc"), method=kind.name).with_calibrator(fixed_temperature(1))
+    save_calibration(epath.Path(tmp_path), blank.with_calibrator(own))
     loaded = load_calibration(epath.Path(tmp_path)).policy.calibrator
     np.testing.assert_array_equal(loaded.logits(rows.evidence), own.logits(rows.evidence))
 

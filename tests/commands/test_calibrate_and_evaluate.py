@@ -22,6 +22,7 @@ def saved(tmp_path, logits, labels, key="label"):
     return write_jsonl(tmp_path / "logits.jsonl", records)
 
 
+@pytest.mark.smoke
 def test_calibrating_logits_from_the_command_to_new_predictions(command, tmp_path):
     logits, labels = overconfident(3000)
     np.savez(tmp_path / "logits.npz", logits=logits, labels=labels, classes=["a", "b", "c"])

@@ -42,10 +42,11 @@ def test_rows_are_read_only_as_they_are_needed(tmp_path, monkeypatch):
     from cue_jax.data.table import Row, Table
 
     drawn = []
-    table = Table("endless", ["text"], lambda: (drawn.append(line) or Row(line, ["fine"]) for line in range(10**9)))
+    table = Table("long", ["text"], lambda: (drawn.append(line) or Row(line, ["fine"]) for line in range(1000)))
     monkeypatch.setattr(streaming, "_ROWS_A_CHUNK", 16)
     next(streaming.predict_table(cue_jax.load(MODEL)._predictor, table, cue_jax.ReadOptions(), None, 0).rows)
-    assert len(drawn) <= 17
+    # One pass checks every row and keeps none. The next stops after a chunk.
+    assert drawn[-1] <= 16
 
 
 def test_csv_output_keeps_the_users_columns_as_text(trained_run, tmp_path, caplog):
@@ -115,6 +116,7 @@ def test_half_a_character_is_no_crash(tmp_path):
     assert [word["text"] for word in read_jsonl(tmp_path / "out.jsonl")[0]["words"]] == ["cut", "\ud83d", "here"]
 
 
+@pytest.mark.smoke
 def test_explain_adds_words_to_what_predict_gives(command, trained_run, tmp_path):
     path = write_csv(tmp_path / "in.csv", [("<b>Slow</b> food", "It was OK"), ("", "x")], ("premise", "hypothesis"))
     for name, out in (("predict", "p.jsonl"), ("explain", "e.jsonl"), ("explain", "e.html")):
@@ -164,6 +166,7 @@ def test_faithfulness_compares_every_method_with_random_words(command, trained_r
     assert falls["occlusion"]["mean"] + 1e-6 >= falls["verified"]["mean"] > falls["random"]["mean"]
 
 
+@pytest.mark.smoke
 def test_an_export_keeps_its_calibration(command, trained_run, tmp_path):
     command("export", "--model", trained_run, "--out", tmp_path)
     assert cue_jax.load(tmp_path).predict("Not bad at all") == cue_jax.load(trained_run).predict("Not bad at all")

@@ -4,11 +4,14 @@ import signal
 
 import numpy as np
 import pytest
+import scipy.stats
+import sklearn.metrics
 
 import cue_jax
 from cue_jax.config.loading import run_config
 from cue_jax.devices.mesh import Devices
 from cue_jax.errors import Interrupted
+from cue_jax.sweeps.analyses import dropout_auroc
 from cue_jax.sweeps.cells import Runner
 from cue_jax.training import finetuned_model
 from cue_jax.workflows.sweep import _choose
@@ -108,3 +111,17 @@ def test_a_calibrator_in_a_sweep_gives_what_it_gives_in_train(config_file, tmp_p
     found = {name: own["nll"]["mean"] for name, own in swept["settings"]["a"]["splits"]["test"].items()}
     assert found["probe"] == pytest.approx(trained, abs=1e-4)
     assert found["matrix"] != pytest.approx(trained, abs=1e-4)
+
+
+def test_mc_dropouts_auroc_is_scikit_learns_ties_included():
+    generator = np.random.default_rng(0)
+    passes, labels = np.tile(generator.dirichlet([1] * 3, (30, 5)), (3, 1, 1)), generator.integers(3, size=90)
+    mean = passes.mean(1)
+    scores = {
+        "doubt": 1 - mean.max(-1),
+        "variance": passes.var(1).mean(-1),
+        "bald": scipy.stats.entropy(mean, axis=-1) - scipy.stats.entropy(passes, axis=-1).mean(1),
+    }
+    expected = {name: sklearn.metrics.roc_auc_score(mean.argmax(-1) != labels, own) for name, own in scores.items()}
+    assert dropout_auroc(passes, labels) == pytest.approx(expected)
+    assert dropout_auroc(passes, mean.argmax(-1)) == {}

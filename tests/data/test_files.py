@@ -8,29 +8,12 @@ import openpyxl
 import pytest
 
 import cue_jax
-from cue_jax.data.examples import read_examples
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import open_table
+from tests.support import rows
 
 CLEAN = [("café, but slow", "NEGATIVE"), ("fine", "POSITIVE"), ("great", "POSITIVE")]
 CSV = 'text,label\n"café, but slow",NEGATIVE\nfine,POSITIVE\ngreat,POSITIVE\n'
-SENTIMENT = ("NEGATIVE", "POSITIVE")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def run(content, name="data.csv", classes=SENTIMENT, **options):
-        if content is not None:
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_examples(
-            open_table(tmp_path / name, ReadOptions(**options), labelled=True), ReadOptions(**options), classes
-        )
-
-    return run
-
-
-def rows(examples):
-    return [(*texts, examples.classes[label]) for texts, label in zip(examples.texts, examples.labels, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -50,10 +33,13 @@ def rows(examples):
         CSV.replace('",', '" , '),
         CSV.replace("fine", "text,label\nfine"),
         CSV + "\x1a",
+        "\ufeff" + CSV.replace("fine", '\ufeff"Text","Label"\nfine'),
+        CSV.encode("utf-16-le"),
         "sep=;\nreview;sentiment\ncafé, but slow;0\nfine;1,0\ngreat;TRUE",
         'label, text\n0,"café, but slow"\n1,fine\n1,great',
     ],
 )
+@pytest.mark.smoke
 def test_untidy_files_give_the_clean_rows(read, content):
     assert rows(read(content)) == CLEAN
 
@@ -85,8 +71,8 @@ def test_a_broken_line_is_reported_with_its_number(read, caplog):
 
 
 def test_rows_without_a_gold_label_or_a_text_are_skipped_and_counted(read):
-    examples = read("text,label\na,-1\nb,-\nc,\nd,1\n ,0\ne\n")
-    assert rows(examples) == [("d", "POSITIVE")]
+    examples = read("text,label\na,-1\nb,-\nc,\nd,1\n ,0\ne\nf,0\n")
+    assert rows(examples) == [("d", "POSITIVE"), ("f", "NEGATIVE")]
     assert examples.skipped == {"no text": [6], "no label": [2, 3, 4, 7]}
     assert rows(read("text,label\na,-1\nd,1", label_map="-1=negative")) == [("a", "NEGATIVE"), ("d", "POSITIVE")]
 
@@ -159,12 +145,14 @@ def test_a_headerless_file_loses_no_row(read):
         (CSV, {"label_map": "a=b"}, "names 'b'"),
         (CSV, {"label_map": "nonsense"}, "should look like"),
         ("text,label\n" + "a, b,1\n" * 5 + "c,1\n", {}, "5 of 6 rows do not have the header's 2 cells"),
-        (CSV.encode() + "thé,1\n".encode("cp1252"), {}, "line 5 is not UTF-8.*--encoding"),
+        (CSV.encode() + "thé,1\n".encode("cp1252"), {"encoding": "utf-8"}, "line 5 is not utf-8.*--encoding"),
+        ("text,label\nとても静かな部屋でした,1\n".encode("shift_jis"), {}, "not UTF-8.*--encoding"),
+        (CSV + "label,text\n1,good\n", {}, "line 5 repeats the header in another order"),
         (CSV, {"encoding": "ascii"}, "not ascii text"),
         (CSV, {"encoding": "klingon"}, "not a known text encoding"),
         (gzip.compress(CSV.encode())[:-12], {}, "cut short"),
         (b"\xd0\xcf\x11\xe0" + bytes(50), {}, "old Excel"),
-        (bytes(range(256)).replace(b"A", bytes(9)), {}, "is not text"),
+        (bytes(range(256)).replace(b"A", bytes(9)), {}, "is not utf-8 text"),
         (b"PK\x03\x04junk", {}, "not an xlsx"),
         (b"PAR1junk", {}, "not a Parquet"),
         ("text,label\n" + "x" * 1_000_001 + ",1", {}, "line 2 has a cell over the limit"),
@@ -183,11 +171,13 @@ def test_a_headerless_file_loses_no_row(read):
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and value.isascii() else "",
 )
+@pytest.mark.smoke
 def test_bad_files_get_one_message_with_the_cause(read, content, options, message):
     with pytest.raises(cue_jax.InputError, match=message):
         read(content, **options)
 
 
+@pytest.mark.smoke
 def test_a_workbook_with_notes_a_title_and_typed_cells(read, tmp_path):
     workbook = openpyxl.Workbook()
     workbook.active.append(["Read me first"])

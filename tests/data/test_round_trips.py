@@ -42,7 +42,11 @@ CLASSES = ("bad", "good")
 
 
 def tables(pieces=AWKWARD, characters=None):
-    characters = st.characters(exclude_categories=["Cs", "Cc"]) if characters is None else characters
+    characters = (
+        st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff")
+        if characters is None
+        else characters
+    )
     texts = st.lists(st.sampled_from(pieces) | st.text(characters, max_size=6), min_size=1, max_size=5).map("".join)
     return st.lists(st.tuples(texts.filter(str.strip), st.sampled_from(CLASSES)), min_size=1, max_size=8)
 

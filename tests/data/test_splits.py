@@ -87,6 +87,7 @@ def test_every_task_reads_the_hubs_schema(task, hub_copy, monkeypatch):
     assert len(set.union(*texts)) == sum(map(len, texts))
 
 
+@pytest.mark.smoke
 def test_a_local_file_replaces_one_split_and_parquet_names_its_classes(hub_copy, monkeypatch):
     monkeypatch.chdir(hub_copy)
     path = "dair-ai/emotion/split/train.parquet"

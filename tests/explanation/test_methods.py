@@ -80,8 +80,8 @@ def test_ufi_is_algorithm_1_on_the_models_own_states(model, layer):
         np.mean(
             [
                 by_token[index]
-                for index, (_, field, start, _) in enumerate(spans)
-                if field == 0 and word.start <= start < word.end
+                for index, span in enumerate(spans)
+                if span.field == 0 and word.start <= span.start < word.end
             ]
         )
         for word in explanation.words

@@ -1,8 +1,10 @@
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.data.tokenizer_files import TokenizerFiles
 from cue_jax.explanation.words import Span, find_words, segment, without
 from tests.support import FAMILIES, FIXTURES, open_checkpoint
 
@@ -13,6 +15,7 @@ from tests.support import FAMILIES, FIXTURES, open_checkpoint
         ("It isn't well-made.", ["It", "isn't", "well-made", "."]),
         ("Cafe\u0301 costs 1,200.50?!", ["Cafe\u0301", "costs", "1,200.50", "?!"]),
         ("it 's bad.But 👍🏽 好吃", ["it", "'s", "bad", ".", "But", "👍🏽", "好", "吃"]),
+        ("ห้องok", ["ห้", "อ", "ง", "ok"]),
     ],
 )
 def test_words_are_whole_and_as_typed(text, words):
@@ -48,3 +51,13 @@ def test_tokens_go_to_the_word_that_they_spell(family):
         spelt = "".join(map(tokenizer._backend.id_to_token, ids[words.word_of_token == index]))
         assert spelt.replace("#", "").strip("Ġ▁").lower() == texts[field][start:end].lower()
     assert len(words.spans[0]) == 6
+
+
+def test_in_thai_the_tokens_stand_in_for_words():
+    vocabulary = {"[UNK]": 0, "ห้อง": 1, "##สะอาด": 2, "##มา": 3, "##ก": 4}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary, unk_token="[UNK]"))
+    settings = {"truncation_side": "right", "model_input_names": [], "split_special_tokens": False}
+    text = "ห้องสะอาดมาก"
+    (spans,) = segment([(text,)], Tokenizer(TokenizerFiles(backend.to_str(), settings), 20)).spans
+    assert [text[start:end] for _, start, end in spans] == ["ห้อง", "สะอาด", "มา", "ก"]
+    assert without((text,), spans[1:2]) == ("ห้องมาก",)

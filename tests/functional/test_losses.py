@@ -1,5 +1,6 @@
 """CME, CUE, UFI and the priors, against plain NumPy loops."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.special
@@ -74,3 +75,13 @@ def test_the_discrepancy_is_the_unbiased_mmd():
 
     expected = mean_kernel(ours, ours) + mean_kernel(samples, samples) - 2 * mean_kernel(ours, samples)
     assert float(priors.diffusion_discrepancy(logits, samples)) == pytest.approx(expected, abs=1e-5)
+
+
+def test_every_product_of_ufi_asks_for_full_precision():
+    def scores(states, latent, decoder):
+        return cue_jax.ufi_token_scores(
+            states, latent, decoder, cue_jax.ufi_dimension_scores(states[0], latent, decoder)
+        )
+
+    text = jax.jit(scores).lower(np.ones((5, 4)), np.ones(3), np.ones((3, 4))).as_text()
+    assert text.count("stablehlo.dot_general") == text.count("precision = [HIGHEST, HIGHEST]") == 4

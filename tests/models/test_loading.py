@@ -11,7 +11,16 @@ import cue_jax
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.models import weights
 from cue_jax.models.architecture import ACTIVATIONS
-from tests.support import FAMILIES, FIXTURES, PAIRS, SINGLES, assert_attention_matches, open_checkpoint
+from tests.support import (
+    FAMILIES,
+    FIXTURES,
+    PAIRS,
+    SINGLES,
+    assert_attention_matches,
+    open_checkpoint,
+    rewrite_json,
+    rewrite_tensors,
+)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -40,16 +49,6 @@ def folder(tmp_path):
     return shutil.copytree(FIXTURES / "bert", tmp_path / "model")
 
 
-def rewrite(folder, change):
-    safetensors.numpy.save_file(
-        change(safetensors.numpy.load_file(folder / "model.safetensors")), folder / "model.safetensors"
-    )
-
-
-def reconfigure(folder, **changes):
-    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
-
-
 def assert_same_weights(folder, rounded_to=np.float32):
     ours, original = (weights.load_classifier(open_checkpoint(path)) for path in (folder, FIXTURES / "bert"))
     for found, expected in zip(jax.tree.leaves(ours), jax.tree.leaves(original), strict=True):
@@ -60,7 +59,7 @@ def test_old_layer_norm_names_and_no_prefix(folder):
     def old(name):
         return name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta").removeprefix("bert.")
 
-    rewrite(
+    rewrite_tensors(
         folder, lambda stored: {old(name): value for name, value in stored.items()} | {"position_ids": np.arange(3)}
     )
     assert_same_weights(folder)
@@ -68,7 +67,7 @@ def test_old_layer_norm_names_and_no_prefix(folder):
 
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
 def test_half_precision_files(folder, dtype):
-    rewrite(folder, lambda stored: {name: value.astype(dtype) for name, value in stored.items()})
+    rewrite_tensors(folder, lambda stored: {name: value.astype(dtype) for name, value in stored.items()})
     assert_same_weights(folder, dtype)
 
 
@@ -97,7 +96,7 @@ def test_sharded_files(folder):
     "name", ["bert.encoder.layer.1.output.dense.bias", "bert.pooler.dense.weight", "classifier.bias"]
 )
 def test_a_missing_tensor_is_named(folder, name):
-    rewrite(folder, lambda stored: {key: value for key, value in stored.items() if key != name})
+    rewrite_tensors(folder, lambda stored: {key: value for key, value in stored.items() if key != name})
     with pytest.raises(cue_jax.InputError, match=name):
         cue_jax.load(folder)
 
@@ -116,14 +115,14 @@ def test_a_missing_tensor_is_named(folder, name):
     ],
 )
 def test_what_is_not_a_supported_classifier_is_refused_by_name(folder, changes, message):
-    reconfigure(folder, **changes)
+    rewrite_json(folder / "config.json", **changes)
     with pytest.raises(cue_jax.InputError, match=message):
         cue_jax.load(folder)
 
 
 def test_a_base_model_gets_a_new_head_only_for_training(folder):
-    reconfigure(folder, architectures=None)
-    rewrite(folder, lambda stored: {name: value for name, value in stored.items() if "classifier" not in name})
+    rewrite_json(folder / "config.json", architectures=None)
+    rewrite_tensors(folder, lambda stored: {name: value for name, value in stored.items() if "classifier" not in name})
     with pytest.raises(cue_jax.InputError, match="base model"):
         cue_jax.load(folder)
     first, again, other = (
@@ -153,6 +152,7 @@ def test_damaged_folders(folder, name, content, message):
 @pytest.mark.parametrize(
     ("name", "message"), [("./nowhere", "no folder"), ("nobody/no-such-model", "hub did not provide")]
 )
+@pytest.mark.smoke
 def test_a_model_that_is_not_there(name, message):
     with pytest.raises(cue_jax.InputError, match=message):
         cue_jax.load(name)

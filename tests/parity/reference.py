@@ -10,7 +10,7 @@ def load(folder, *, choices=False, **options):
     return model, transformers.AutoTokenizer.from_pretrained(folder)
 
 
-def inputs(model, tokenizer, rows):
+def inputs(tokenizer, rows):
     """A padded batch. A row is a text, a pair, or a context and its choices."""
     if len(rows[0]) > 2:
         columns = zip(*((row[0], choice) for row in rows for choice in row[1:]), strict=True)
@@ -21,8 +21,8 @@ def inputs(model, tokenizer, rows):
         padding=True,
         return_tensors="pt",
         return_special_tokens_mask=True,
-        return_token_type_ids=model.config.model_type in ("bert", "albert"),
-        split_special_tokens=True,
+        # The one departure from the tokenizer's defaults: a [SEP] that a user types is text.
+        split_special_tokens=any(tokenizer.sep_token in text for row in rows for text in row),
     )
     typed = (encoded.pop("special_tokens_mask") == 0) & (encoded["attention_mask"] == 1)
     shape = (len(rows), len(rows[0]) - 1, -1) if len(rows[0]) > 2 else (len(rows), -1)
@@ -44,7 +44,7 @@ def of_gold(values, labels):
 def attention_and_gradient(model, tokenizer, rows, labels):
     """The logits, and the first token's penultimate attention with the gold logit's gradient by it."""
     labels = torch.tensor(labels)
-    logits, attentions = forward(model, inputs(model, tokenizer, rows)[0])
+    logits, attentions = forward(model, inputs(tokenizer, rows)[0])
     (gradient,) = torch.autograd.grad(logits[torch.arange(len(labels)), labels].sum(), attentions[-2])
     parts = logits, of_gold(attentions[-2], labels)[:, :, 0], of_gold(gradient, labels)[:, :, 0]
     return [part.detach().numpy() for part in parts]

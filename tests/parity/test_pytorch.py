@@ -68,7 +68,7 @@ def test_the_gradient_of_the_whole_cme_loss(family, rows, options, tmp_path):
     weights.save_classifier(tmp_path, classifier, checkpoint)
     tokenizer.save(tmp_path)
     model, their_tokenizer = reference.load(tmp_path, choices=not classes)
-    batch, typed = reference.inputs(model, their_tokenizer, rows)
+    batch, typed = reference.inputs(their_tokenizer, rows)
 
     # Whichever half of the rows is called wrong gives the hinge something to do.
     predicted = model(**batch).logits.argmax(-1)
@@ -100,7 +100,7 @@ def test_pytorch_loads_an_export_whole_and_agrees(family, tmp_path):
     assert not any(report.values())
     model, tokenizer = reference.load(tmp_path / "out")
     ours = [prediction.logits for prediction in cue_jax.load(FIXTURES / family).predict(PAIRS)]
-    np.testing.assert_allclose(ours, model(**reference.inputs(model, tokenizer, PAIRS)[0]).logits.detach(), atol=1e-4)
+    np.testing.assert_allclose(ours, model(**reference.inputs(tokenizer, PAIRS)[0]).logits.detach(), atol=1e-4)
 
 
 def test_a_trained_run_exports_with_its_labels_and_logits(trained_run, tmp_path):
@@ -108,14 +108,14 @@ def test_a_trained_run_exports_with_its_labels_and_logits(trained_run, tmp_path)
     model, tokenizer = reference.load(tmp_path / "out")
     ours = [prediction.logits for prediction in cue_jax.load(trained_run).predict(SINGLES)]
     assert model.config.id2label == {0: "negative", 1: "positive"}
-    np.testing.assert_allclose(ours, model(**reference.inputs(model, tokenizer, SINGLES)[0]).logits.detach(), atol=1e-4)
+    np.testing.assert_allclose(ours, model(**reference.inputs(tokenizer, SINGLES)[0]).logits.detach(), atol=1e-4)
     assert Location.open(tmp_path / "out").calibration.to_json() == Location.open(trained_run).calibration.to_json()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_gradient_method_is_the_entropys_gradient_on_the_embeddings(family):
     model, tokenizer = reference.load(FIXTURES / family)
-    batch, typed = reference.inputs(model, tokenizer, [("good food and a nice room",)])
+    batch, typed = reference.inputs(tokenizer, [("good food and a nice room",)])
     embedded = model.get_input_embeddings()(batch.pop("input_ids")).detach().requires_grad_()
     entropy = torch.distributions.Categorical(logits=model(inputs_embeds=embedded, **batch).logits).entropy() / np.log(
         3
@@ -143,7 +143,7 @@ def test_calibration_errors_match_torchmetrics():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_probe_reads_the_means_of_the_hidden_states(family):
     model, tokenizer = reference.load(FIXTURES / family)
-    batch = reference.inputs(model, tokenizer, PAIRS)[0]
+    batch = reference.inputs(tokenizer, PAIRS)[0]
     states, mask = model(**batch, output_hidden_states=True).hidden_states, batch["attention_mask"][..., None]
     ours = cue_jax.load(FIXTURES / family)._predictor.network.encode(PAIRS, ("lower", "middle", "upper"))[1].features
     assert len(states) == 4

@@ -2,12 +2,16 @@
 
 import json
 import pathlib
+import re
 import shutil
 
 import pytest
 
 import cue_jax
 from tests.support import FIXTURES, read_jsonl
+
+# Up to format 2 these intervals did not cover, so measuring again gives others.
+CORRECTED = re.compile(r"\.intervals\.(accuracy|\w*ece|mce)$|\.(\w*ece|mce)\.interval$")
 
 
 @pytest.fixture(params=sorted(FIXTURES.glob("commands_format_*")), ids=lambda path: path.name)
@@ -26,12 +30,16 @@ def assert_holds(found, expected, place=""):
     """Everything that was stored is still there, to rounding. Later releases may add keys."""
     if isinstance(expected, dict):
         for key in expected.keys() - {"format"}:
+            if CORRECTED.search(f"{place}.{key}"):
+                assert key in found
+                continue
             assert_holds(found[key], expected[key], f"{place}.{key}")
     elif isinstance(expected, list):
         for index, pair in enumerate(zip(found, expected, strict=True)):
             assert_holds(*pair, f"{place}[{index}]")
     else:
-        assert found == pytest.approx(expected, abs=1e-4), place
+        # Whole-number logits give near ties, and another processor's last bit ranks those the other way.
+        assert found == pytest.approx(expected, abs=3e-3 if re.search("aurc|auroc", place) else 1e-4), place
 
 
 def read(path):

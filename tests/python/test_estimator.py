@@ -37,6 +37,7 @@ def test_it_works_in_clone_cross_validation_and_a_search(estimator):
         (("z", "a"), "z=NEGATIVE,a=POSITIVE", ["NEUTRAL", "a", "z"]),
     ],
 )
+@pytest.mark.smoke
 def test_columns_and_predictions_are_in_the_callers_own_labels(estimator, values, label_map, classes):
     labels = [values[name == "POSITIVE"] for name in NAMES]
     fitted = clone(estimator).set_params(reading=cue_jax.ReadOptions(label_map=label_map)).fit(TEXTS, labels)

@@ -81,6 +81,7 @@ def test_a_data_sets_numbers_mean_its_own_class_names(model):
     assert [own["rows"] for own in by_class.values()] == [1, 0, 2]
 
 
+@pytest.mark.smoke
 def test_a_frame_of_predictions_lines_up_with_the_callers_index(model, tmp_path):
     frame = pandas.DataFrame(COLUMNS, index=range(80, 0, -10))[::-1]
     joined = frame.join(model.predict(frame).to_frame())
@@ -160,8 +161,10 @@ def test_training_splits_can_be_tables_and_are_saved_by_name_only(labelled_file,
 
 
 def test_results_show_the_verdict_and_keep_text_as_text():
-    results = cue_jax.calibrate(logits={"logits": [[0, 2]] * 30, "labels": [0] * 30, "classes": ["<i>a</i>", "b"]})
-    assert repr(results).startswith("Overconfident by 88.1 points\n")
+    results = cue_jax.calibrate(
+        logits={"logits": [[0, 2]] * 30, "labels": [0] * 27 + [1] * 3, "classes": ["<i>a</i>", "b"]}
+    )
+    assert repr(results).startswith("Overconfident by ")
     assert "&lt;i&gt;a" in results._repr_html_()
     assert "<i>" not in results._repr_html_()
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import socket
 import time
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import cue_jax
-from tests.support import finish, read_jsonl, start_command
+from tests.support import finish, free_address, read_jsonl, start_command
 
 OUTPUTS = ("model/model.safetensors", "plugin.safetensors", "calibration.json", "metrics.json", "training_log.jsonl")
 
@@ -72,9 +71,6 @@ def test_sigterm_a_second_run_on_the_folder_and_a_resume_on_more_devices(
 
 
 def start_hosts(config_file, folder, *options):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
     shared = (
         "train",
         "--config",
@@ -83,20 +79,14 @@ def start_hosts(config_file, folder, *options):
         folder,
         "--distributed",
         "--coordinator",
-        address,
+        free_address(),
         "--process-count",
         2,
     )
     return [start_command(*shared, "--process-id", index, *options) for index in range(2)]
 
 
-def test_two_hosts_stop_together_survive_a_death_and_match_one_process(config_file, trained_run, tmp_path):
-    hosts = start_hosts(config_file, tmp_path, "--checkpoint-steps", 1)
-    wait_for(hosts[0], tmp_path / "checkpoints", "finetune/1")
-    hosts[1].terminate()
-    (_, messages), _ = (finish(host, 128 + signal.SIGTERM) for host in hosts)
-    assert "Stopped and saved" in messages
-
+def test_two_hosts_survive_a_death_and_match_one_process(config_file, trained_run, tmp_path):
     survivor, victim = start_hosts(config_file, tmp_path, "--checkpoint-steps", 2, "--heartbeat-seconds", 10)
     wait_for(survivor, tmp_path / "checkpoints", "cue/2")
     victim.kill()

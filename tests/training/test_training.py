@@ -1,57 +1,20 @@
 """The training loop, on a problem small enough to compile at once."""
 
-import dataclasses
 import errno
+import shutil
 import signal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import orbax.checkpoint.experimental.v1 as ocp
 import pytest
 
 import cue_jax
-from cue_jax.devices.mesh import Devices
 from cue_jax.errors import Interrupted
 from cue_jax.files import as_path
-from cue_jax.training.loop import fit
-from cue_jax.training.phase import Phase
 from cue_jax.training.training_log import read_log
-
-OPTIMIZER = optax.adam(0.1)
-SETTINGS = cue_jax.Logging(log_every=3)
-
-
-def noisy_loss(weights, target, key, axis_name=None):
-    value = jnp.square(weights - target + jax.random.normal(key, weights.shape)).mean()
-    return cue_jax.Loss(value, {}, weights)
-
-
-def run(folder, *, at=None, settings=SETTINGS, best=2.0, **changes):
-    """Six epochs of five steps. `at` maps a step to a function whose result, if any, is its batch."""
-
-    def step(state, _, batch, key, number):
-        *state, loss = cue_jax.make_train_step(noisy_loss, OPTIMIZER)(*state, batch, key)
-        return tuple(state), loss
-
-    def evaluate(result):
-        loss = float(np.square(np.asarray(result["weights"]) - best).mean())
-        return {"dev_loss": loss}, loss
-
-    phase = Phase(
-        name="toy",
-        title="Toy",
-        init=lambda: Devices().replicate((jnp.zeros(2000), OPTIMIZER.init(jnp.zeros(2000)))),
-        step=step,
-        batch=lambda number: np.float32((at or {}).get(number, lambda: None)() or 5 + number % 3),
-        result=lambda state: {"weights": state[0]},
-        steps_per_epoch=5,
-        epochs=6,
-        seed=0,
-        evaluate=evaluate,
-    )
-    return fit(dataclasses.replace(phase, **changes), as_path(folder), settings, Devices())["weights"]
+from tests.training import toy
+from tests.training.toy import run
 
 
 def saved_steps(folder):
@@ -108,18 +71,86 @@ def test_checkpoints_by_steps_and_by_time(tmp_path, settings, expected):
     assert saved_steps(tmp_path) == expected
 
 
-@pytest.mark.parametrize("damage", ["flipped bytes", "cut short", "no metadata"])
-def test_a_damaged_newest_checkpoint_falls_back_and_says_so(tmp_path, uninterrupted, damage, caplog):
-    stop(tmp_path, 11)
-    newest = tmp_path / "checkpoints" / "toy" / "12"
-    largest = max((path for path in newest.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
-    content = largest.read_bytes()
-    if damage == "no metadata":
-        (newest / "_CHECKPOINT_METADATA").unlink()
-    else:
-        largest.write_bytes(content[:100] if damage == "cut short" else content[:900] + bytes(64) + content[964:])
-    assert_finishes_the_same(tmp_path, uninterrupted)
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def stopped_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stopped")
+    stop(folder, 11)
+    return folder
+
+
+@pytest.fixture
+def folder(stopped_run, tmp_path):
+    """With checkpoints of steps 10 and 12."""
+    return shutil.copytree(stopped_run, tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage"),
+    [
+        ("d/*", lambda content: content[:900] + bytes(64) + content[964:]),
+        ("d/*", lambda content: content[:100]),
+        ("d/*", None),
+        ("manifest.ocdbt", lambda content: content[:20]),
+        ("_METADATA", lambda content: content[:20]),
+        ("_CHECKPOINT_METADATA", lambda content: b""),
+        ("_CHECKPOINT_METADATA", lambda content: content.replace(b'"step": 12', b'"step": "12"')),
+        ("_CHECKPOINT_METADATA", None),
+    ],
+)
+@pytest.mark.smoke
+def test_a_damaged_newest_checkpoint_is_set_aside_whole(folder, uninterrupted, pattern, damage, caplog):
+    newest = folder / "checkpoints" / "toy" / "12"
+    for path in list(newest.rglob(pattern)):
+        path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    damaged = files_in(newest)
+    assert_finishes_the_same(folder, uninterrupted)
     assert "12 is damaged" in caplog.text
+    assert files_in(folder / "checkpoints" / "toy-damaged-12") == damaged
+
+
+def test_what_was_set_aside_earlier_is_never_replaced(folder):
+    for number in (1, 2):
+        (folder / "checkpoints" / "toy" / "12" / "_CHECKPOINT_METADATA").write_text(f"junk {number}")
+        stop(folder, 11)
+    kept = sorted(folder.glob("checkpoints/toy-damaged-12*/_CHECKPOINT_METADATA"))
+    assert [path.read_text() for path in kept] == ["junk 1", "junk 2"]
+
+
+@pytest.mark.parametrize(
+    ("target", "error"),
+    [
+        ("orbax.checkpoint.experimental.v1.load", TimeoutError("the storage timed out")),
+        ("orbax.checkpoint.experimental.v1.load", ValueError("UNAVAILABLE: the storage timed out")),
+        ("orbax.checkpoint.experimental.v1.load", MemoryError("out of memory")),
+        ("orbax.checkpoint.experimental.v1.metadata", PermissionError("not allowed")),
+        ("cue_jax.devices.mesh.Devices.replicate", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")),
+    ],
+)
+def test_a_passing_error_while_restoring_stops_and_changes_nothing(folder, uninterrupted, target, error, monkeypatch):
+    def fail(*_, **__):
+        raise error
+
+    def init():
+        state = toy.initial_state()
+        monkeypatch.setattr(target, fail)
+        return state
+
+    before = files_in(folder / "checkpoints")
+    with pytest.raises(cue_jax.TrainingError, match=str(error)):
+        run(folder, init=init)
+    monkeypatch.undo()
+    assert files_in(folder / "checkpoints") == before
+    assert_finishes_the_same(folder, uninterrupted)
+
+
+def test_a_torn_last_line_of_the_log_is_mended(folder, uninterrupted):
+    log = folder / "training_log.jsonl"
+    log.write_bytes(log.read_bytes()[:-9])
+    assert_finishes_the_same(folder, uninterrupted)
 
 
 def test_a_full_disk_stops_with_a_message_and_loses_no_checkpoint(tmp_path, uninterrupted, monkeypatch):

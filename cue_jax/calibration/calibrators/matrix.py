@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy  # Its optimisers load on first use, which spares `predict` the wait.
+import threadpoolctl
 from jax import Array
 
 from cue_jax.calibration.calibrator import Calibrator, Context, Weights
@@ -49,9 +50,10 @@ class Matrix(Calibrator):
             slope = np.column_stack([slopes["matrix"], slopes["bias"]]) + 2 * penalties * joined
             return float(loss) + (penalties * joined**2).sum(), (slope * units).ravel()
 
-        found = scipy.optimize.minimize(
-            loss_and_slope, np.zeros(units.size), jac=True, method="L-BFGS-B", options=_SEARCH
-        )
+        minimize = scipy.optimize.minimize
+        # Once loaded, its BLAS can be limited. Between the search's tiny products, further threads only spin.
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            found = minimize(loss_and_slope, np.zeros(units.size), jac=True, method="L-BFGS-B", options=_SEARCH)
         return unpacked(found.x.reshape(units.shape) * units)
 
     def apply(self, weights: Weights, evidence: Evidence) -> Array:

@@ -1,111 +1,103 @@
 """CSV, TSV and their kin, and plain text with a row a line."""
 
+import dataclasses
 import itertools
-import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from cue_jax.data.columns import known_names
-from cue_jax.data.formats import grid
-from cue_jax.data.formats.source import Source
-from cue_jax.data.formats.splitting import QUOTED_CELL, Quotes, split
-from cue_jax.data.options import ReadOptions
-from cue_jax.data.table import Row, Table, is_blank
+from cue_jax.data.column_names import known_names
+from cue_jax.data.formats import fasttext, grid
+from cue_jax.data.formats.quoting import quoting_of
+from cue_jax.data.formats.source import BYTE_ORDER_MARK, Source
+from cue_jax.data.formats.splitting import Quotes, split
+from cue_jax.data.options import PLAIN_TEXT, ReadOptions
+from cue_jax.data.table import SAMPLE_ROWS, Row, Table, is_blank
 from cue_jax.errors import require
-from cue_jax.spelling import for_caller
-
-logger = logging.getLogger(__name__)
-
-Lines = Callable[[], Iterator[tuple[int, str]]]
 
 _SEPARATORS = "\t,;|"
 # For a table of one column, whose commas are text.
 _NO_SEPARATOR = "\x1f"
+_FORMS = {"\t": "TSV", ",": "CSV", _NO_SEPARATOR: "CSV of one column"}
 
 
-def read(source: Source, options: ReadOptions, *, labelled: bool) -> Table:
+def read(source: Source, options: ReadOptions, classes: Sequence[str], *, labelled: bool) -> Table:
+    first = next(source.lines(), (0, ""))[1].lstrip(BYTE_ORDER_MARK)
     # Excel's way to declare the separator.
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', next(source.lines(), (0, ""))[1], re.IGNORECASE)
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', first, re.IGNORECASE)
+    header_again = BYTE_ORDER_MARK + first.rstrip() if known_names([first.strip().strip('"')], options) else None
 
     def lines() -> Iterator[tuple[int, str]]:
-        return itertools.islice(source.lines(), 1 if declared else 0, None)
+        # Each of several joined files brings its own mark. In one column, only that tells a header from a text.
+        for number, line in itertools.islice(source.lines(), 1 if declared else 0, None):
+            if number == 1 or line.rstrip() != header_again:
+                yield number, line.lstrip(BYTE_ORDER_MARK)
 
-    start = list(itertools.islice(((n, line) for n, line in lines() if line.strip()), 2 * grid.SAMPLE_ROWS))
+    start = list(itertools.islice(((n, line) for n, line in lines() if line.strip()), 2 * SAMPLE_ROWS))
     require(start, f"{source.name} is empty.")
+    plain = Table(source.name, ["text"], lambda: _one_a_line(lines()), form="plain text")
     given = options.delimiter or (declared[1] if declared else None)
-    evidence = {each: _evidence(start, each, options) for each in given or _SEPARATORS}
+    if given == PLAIN_TEXT:
+        return plain
+    evidence = {each: _evidence(start, each, options, classes) for each in given or _SEPARATORS}
     separator = max(evidence, key=lambda each: evidence[each])
     recognised, regularity, width = evidence[separator]
+    sample = _sample(start, separator, Quotes.ARE_TEXT if separator == "\t" else Quotes.ACROSS_LINES)
 
     told_columns = given or options.header or options.text_column
-    if not (recognised or labelled or told_columns or source.suffix in (".csv", ".tsv")):
-        return Table(source.name, ["text"], lambda: _one_a_line(lines()))
+    if not told_columns and fasttext.fits(start) and (fasttext.fits(start[:1]) or not recognised):
+        return fasttext.read(source.name, lines)
+    may_be_plain = not (labelled or told_columns or source.suffix in (".csv", ".tsv"))
+    if may_be_plain and not (recognised and _has_columns(source.name, sample, separator, options, classes)):
+        return plain
     alone = known_names([start[0][1].strip().strip('"')], options)
     if not (given or recognised) and (alone or regularity < 0.5):
         separator, width = _NO_SEPARATOR, 1
-    quotes = _quoting(source.name, lines, separator, width, options)
-    return grid.as_table(source.name, lambda: split(lines(), separator, quotes, width), options)
+    quotes = quoting_of(source.name, lines, separator, width, options)
+    form = _FORMS.get(separator, f"CSV split at {separator!r}")
+    table = grid.as_table(source.name, lambda: split(lines(), separator, quotes, width), options, classes, form)
+    return dataclasses.replace(table, separator=separator)
+
+
+def _has_columns(
+    name: str, sample: Sequence[Row], separator: str, options: ReadOptions, classes: Sequence[str]
+) -> bool:
+    """Whether lines that split like a table are one, and not sentences that each hold a comma."""
+    if (header := grid.header_index(sample, options)) is not None:
+        cells = sample[header].cells
+        is_sentence = grid.spaced_like_prose(sample) and any(" " in cell.strip() for cell in cells)
+        return known_names(cells, options) > 1 or not is_sentence
+    require(
+        separator == "\t" or options.header is False or grid.headerless_names(sample, classes, only_plain=True),
+        f"{name} could be plain text, or texts and labels split at {separator!r}. "
+        f"Say which with --separator none or --separator '{separator}'.",
+    )
+    return True
+
+
+def _sample(start: Sequence[tuple[int, str]], separator: str, quotes: Quotes) -> list[Row]:
+    return [row for row in split(start, separator, quotes) if not is_blank(row.cells)] or [Row(0, [""])]
 
 
 def _one_a_line(lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
     return (Row(number, [line.rstrip("\r\n")]) for number, line in lines if line.strip())
 
 
-def _evidence(start: Sequence[tuple[int, str]], separator: str, options: ReadOptions) -> tuple[int, float, int]:
+def _evidence(
+    start: Sequence[tuple[int, str]], separator: str, options: ReadOptions, classes: Sequence[str]
+) -> tuple[int, float, int]:
     """How well a separator reads the file's start: the names it finds, how regular its rows are, their width."""
     readings = []
     for quotes in (Quotes.ACROSS_LINES, Quotes.ARE_TEXT):
-        sample = [row for row in split(start, separator, quotes) if not is_blank(row.cells)] or [Row(0, [""])]
+        sample = _sample(start, separator, quotes)
         header = grid.header_index(sample, options)
         width = grid.usual_width(sample) if header is None else len(sample[header].cells)
         regularity = sum(len(row.cells) == width for row in sample) / len(sample)
-        names = bool(grid.headerless_names(sample)) if header is None else known_names(sample[header].cells, options)
+        names = (
+            bool(grid.headerless_names(sample, classes))
+            if header is None
+            else known_names(sample[header].cells, options)
+        )
         # One known word can be chance: a sentence may well start with "Review,".
         names = names if names > 1 or regularity >= 0.8 else 0
         readings.append((int(names), regularity, width) if width > 1 else (0, 0.0, 1))
     return max(readings)
-
-
-def _quoting(name: str, lines: Lines, separator: str, width: int, options: ReadOptions) -> Quotes:
-    """Benchmarks' TSV files keep quotes as text and spreadsheets' do not, so the whole file is the evidence."""
-    if options.quoting is not None:
-        return Quotes.ACROSS_LINES if options.quoting else Quotes.ARE_TEXT
-    if not any('"' in line for _, line in lines()):
-        return Quotes.ARE_TEXT
-
-    def tally(quotes: Quotes) -> tuple[int, int]:
-        rows = broken = 0
-        for row in split(lines(), separator, quotes, width):
-            if not is_blank(row.cells):
-                rows, broken = rows + 1, broken + (len(row.cells) != width)
-        return broken, rows
-
-    (broken_across, rows_across), (broken_within, rows_within) = map(tally, (Quotes.ACROSS_LINES, Quotes.WITHIN_A_LINE))
-    if broken_across < broken_within:
-        return Quotes.ACROSS_LINES
-    undecided = broken_across == broken_within and rows_across != rows_within and width > 1
-    if separator != "\t":
-        if undecided:
-            logger.warning(
-                for_caller("%s: quoted cells span lines. If those quotes are text, pass --quoting False."), name
-            )
-        return Quotes.ACROSS_LINES if broken_across == broken_within else Quotes.WITHIN_A_LINE
-    if tally(Quotes.ARE_TEXT)[0] > broken_within or _cells_are_quoted(lines, width):
-        return Quotes.WITHIN_A_LINE
-    if undecided:
-        logger.warning(for_caller("%s: quotes are read as text. If they enclose cells, pass --quoting True."), name)
-    return Quotes.ARE_TEXT
-
-
-def _cells_are_quoted(lines: Lines, width: int) -> bool:
-    """Whether every quote is where a CSV writer would put it, and the writer had a reason."""
-    needed, always_quoted = False, set(range(width))
-    for row in split(lines(), "\t", Quotes.ARE_TEXT):
-        if len(row.cells) != width or is_blank(row.cells):
-            continue
-        quoted = {index for index, cell in enumerate(row.cells) if '"' in cell}
-        if not all(QUOTED_CELL.fullmatch(row.cells[index]) for index in quoted):
-            return False
-        needed = needed or any(re.search('[",]', row.cells[index][1:-1]) for index in quoted)
-        always_quoted &= quoted
-    return needed or bool(always_quoted)

@@ -1,47 +1,47 @@
-"""Finds the header in rows of cells: under a title, or missing as in several benchmarks' files."""
+"""Finds the header in rows of cells. It may stand under a title, or be missing."""
 
 import collections
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from cue_jax.data.columns import known_names
+from cue_jax.data.column_names import known_names
+from cue_jax.data.labels import are_plainly_labels
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.table import Row, Table, is_blank
+from cue_jax.data.table import NUMBER, SAMPLE_ROWS, Row, Table, is_blank, simplified
+from cue_jax.data.tasks import HEADERLESS
 from cue_jax.errors import require
 
-SAMPLE_ROWS = 200
 _TITLE_ROWS = 30
-# Column names, and a pattern for each cell that tells the layout apart.
-_HEADERLESS = {
-    "CoLA": {"source": r"[\w-]{1,8}", "label": "[01]", "notation": r"[*?]*", "sentence": ".+"},
-    "GoEmotions": {"text": ".+", "labels": r"\d+(,\d+)*", "id": r"[a-z0-9]{7}"},
-    "TwitterPPDB": {"sentence1": ".+", "sentence2": ".+", "label": r"\([0-6], ?6\)", "url": ".*"},
-    "Emotion": {"text": ".+", "label": "sadness|joy|love|anger|fear|surprise"},
-}
 
 
-def as_table(name: str, rows: Callable[[], Iterator[Row]], options: ReadOptions, unit: str = "line") -> Table:
+def as_table(
+    name: str,
+    rows: Callable[[], Iterator[Row]],
+    options: ReadOptions,
+    classes: Sequence[str],
+    form: str,
+    unit: str = "line",
+) -> Table:
     def filled() -> Iterator[Row]:
         return (row for row in rows() if not is_blank(row.cells))
 
     sample = list(itertools.islice(filled(), SAMPLE_ROWS))
     require(sample, f"{name} is empty.")
-    start = header_index(sample, options)
-    names = headerless_names(sample) if start is None and options.header is not True else None
-    if options.header is False or names:
-        width = usual_width(sample)
-        return Table(name, names or [str(number) for number in range(1, width + 1)], filled, unit)
+    start, names = header_index(sample, options), None
+    if start is None and options.header is not True:
+        names = headerless_names(sample, classes)
+    if start is None and options.header is not False and not names:
+        start = _unknown_header_index(name, sample, options)
     if start is None:
-        widest = usual_width(sample, filled_only=True)
-        start = next(index for index, row in enumerate(sample) if _filled(row) >= widest)
-    header = sample[start].cells
+        names = names or [str(number) for number in range(1, usual_width(sample) + 1)]
+        return Table(name, names, filled, unit, form=f"{form} with no header")
+    header, line = sample[start].cells, sample[start].line
 
     def body() -> Iterator[Row]:
-        # Files that were joined end to end repeat their header.
-        return (row for row in itertools.islice(filled(), start + 1, None) if row.cells != header or len(header) == 1)
+        return _without_repeats(header, itertools.islice(filled(), start + 1, None), f"{name}, {unit}")
 
-    return Table(name, header, body, unit)
+    return Table(name, header, body, unit, form=f"{form} with its header on {unit} {line}" if start else form)
 
 
 def header_index(sample: Sequence[Row], options: ReadOptions) -> int | None:
@@ -51,6 +51,11 @@ def header_index(sample: Sequence[Row], options: ReadOptions) -> int | None:
     best, most, widest, full_rows = None, 0, usual_width(sample, filled_only=True), 0
     for index, row in enumerate(sample[:_TITLE_ROWS]):
         known = known_names(row.cells, options) if _filled(row) >= min(widest, 2) else 0
+        # A label such as "question" or "true" is spelt like a column's name, but it comes again.
+        if known == 1 and len(row.cells) > 1:
+            others = [other for other in sample if other.cells != row.cells]
+            once = [cell for place, cell in enumerate(row.cells) if cell not in _column(others, place)]
+            known = known_names(once, options)
         # A title can be as wide as a narrow table ("Exported, May 3"), but then the header must be plain.
         if known > most and (known > 1 or not full_rows):
             best, most = index, known
@@ -58,23 +63,88 @@ def header_index(sample: Sequence[Row], options: ReadOptions) -> int | None:
     return best
 
 
-def headerless_names(sample: Sequence[Row]) -> list[str] | None:
-    """Column names, if the first row is plainly data."""
-    for layout in _HEADERLESS.values():
+def headerless_names(sample: Sequence[Row], classes: Sequence[str], *, only_plain: bool = False) -> list[str] | None:
+    """Column names, if the first row is data. With `only_plain`, labels have to be numbers or the model's."""
+    for layout in HEADERLESS.values():
         fits = [_fits(row, list(layout.values())) for row in sample]
         if fits[0] and sum(fits) >= 0.95 * len(fits):
             return list(layout)
-    if len(sample[0].cells) == 2 and sum(len(row.cells) == 2 for row in sample) >= 0.95 * len(sample):
-        columns = zip(*(row.cells for row in sample if len(row.cells) == 2), strict=True)
-        repeats = [len(set(column)) <= len(column) / 4 and column[0] in column[1:] for column in columns]
-        if sum(repeats) == 1:
-            return ["label", "text"] if repeats[0] else ["text", "label"]
-    return None
+    pairs = [row for row in sample if len(row.cells) == 2]
+    if len(sample[0].cells) != 2 or len(pairs) < 0.95 * len(sample):
+        return None
+    columns = _column(pairs, 0), _column(pairs, 1)
+    repeats = [len(set(column)) <= len(column) / 4 and column[0] in column[1:] for column in columns]
+    if sum(repeats) != 1:
+        return None
+    if (only_plain or spaced_like_prose(sample)) and not are_plainly_labels(columns[repeats.index(True)], classes):
+        return None
+    return ["label", "text"] if repeats[0] else ["text", "label"]
+
+
+def spaced_like_prose(sample: Sequence[Row]) -> bool:
+    """People put a space after a comma, and programs do not."""
+    later = [cell for row in sample for cell in row.cells[1:] if cell.strip()]
+    return sum(cell.startswith(" ") for cell in later) > len(later) / 2
 
 
 def usual_width(sample: Sequence[Row], *, filled_only: bool = False) -> int:
     counts = collections.Counter(_filled(row) if filled_only else len(row.cells) for row in sample)
     return max(counts, key=lambda width: (counts[width], width))
+
+
+def _unknown_header_index(name: str, sample: Sequence[Row], options: ReadOptions) -> int | None:
+    """Where no name is known, a header shows only by being unlike the rows under it."""
+    widest = usual_width(sample, filled_only=True)
+    full = next(index for index, row in enumerate(sample) if _filled(row) >= widest)
+    if not any(given and given.isdecimal() for given in options.columns):
+        return full
+    is_header = _is_header(sample[full], sample[full + 1 :])
+    if full and is_header is False:
+        # What stands above the first full row of data is a header with gaps, a title, or data with gaps.
+        above = sample[full - 1]
+        if options.header or (_filled(above) > 1 and _is_header(above, sample[full:])):
+            return full - 1
+        is_header = False if _is_header(sample[0], sample[1:]) is False else None
+    require(
+        options.header or is_header is not None,
+        f"{name} starts with {sample[0].cells!r:.80}, which could be a header or data. "
+        "Say which with --header True or --header False.",
+    )
+    return full if options.header or is_header else None
+
+
+def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
+    """None where no column shows it."""
+    columns = [(cell.strip(), _column(below, place)) for place, cell in enumerate(row.cells) if cell.strip()]
+    columns = [(cell, [own.strip() for own in rest if own.strip()]) for cell, rest in columns if not is_blank(rest)]
+    over_numbers = [bool(NUMBER.fullmatch(cell)) for cell, rest in columns if all(map(NUMBER.fullmatch, rest))]
+    # pandas names columns 0, 1, … where they had no names.
+    numbered = len(columns) > 1 and [cell for cell, _ in columns] == [str(place) for place in range(len(columns))]
+    if numbered or not all(over_numbers):
+        return True
+    if over_numbers or any(cell in rest for cell, rest in columns):
+        return False
+    over_sentences = (" " not in cell and all(" " in own for own in rest) for cell, rest in columns if len(rest) > 2)
+    return any(over_sentences) or any(len(set(rest)) <= min(len(rest) / 4, 5) for _, rest in columns) or None
+
+
+def _without_repeats(header: Sequence[str], rows: Iterator[Row], place: str) -> Iterator[Row]:
+    """Files that were joined end to end repeat their header."""
+    names = [simplified(name) for name in header if name.strip()]
+    spellings = {name.strip().casefold() for name in header} | {""}
+    for row in rows:
+        if len(names) > 1 and all(cell.strip().casefold() in spellings for cell in row.cells):
+            again = [simplified(cell) for cell in row.cells if cell.strip()]
+            if sorted(again) == sorted(names):
+                require(
+                    again == names, f"{place} {row.line} repeats the header in another order. Keep the parts apart."
+                )
+                continue
+        yield row
+
+
+def _column(rows: Sequence[Row], place: int) -> list[str]:
+    return [row.cells[place] for row in rows if place < len(row.cells)]
 
 
 def _filled(row: Row) -> int:
@@ -83,6 +153,6 @@ def _filled(row: Row) -> int:
 
 def _fits(row: Row, patterns: Sequence[str]) -> bool:
     return len(row.cells) == len(patterns) and all(
-        re.fullmatch(pattern, cell.strip(), re.DOTALL | re.IGNORECASE)
+        re.fullmatch(pattern, cell.rstrip(), re.DOTALL | re.IGNORECASE)
         for pattern, cell in zip(patterns, row.cells, strict=True)
     )

@@ -1,46 +1,47 @@
 """JSON Lines, a JSON array, and the shapes that pandas writes. The first two stream."""
 
 import json
-import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
+from cue_jax.data.column_names import known_names
+from cue_jax.data.formats.json_scanner import Scanner
 from cue_jax.data.formats.source import Source
-from cue_jax.data.table import MAX_LINE, MAX_NESTING, Row, Table, is_blank
-from cue_jax.errors import InputError, require
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.table import Row, Table, is_blank
+from cue_jax.errors import require
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 # Numbers stay as they were typed, and NaN, which pandas writes for a gap, is a gap.
 _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")
-_BLOCK = 1 << 16
-# One object that holds the whole table cannot stream.
-_MAX_VALUE = 16 * MAX_LINE
+_WRAPPERS = ("data", "records", "rows", "items", "examples", "results")
 
 
-def read(source: Source) -> Table:
-    header = list({key: None for _, record in records(source) for key in record})
+def read(source: Source, options: ReadOptions) -> Table:
+    header = list({key: None for _, record in records(source, options) for key in record})
     require(header, f"{source.name} is empty.")
 
     def rows() -> Iterator[Row]:
-        every = (Row(line, [record.get(key) for key in header]) for line, record in records(source))
+        every = (Row(line, [record.get(key) for key in header]) for line, record in records(source, options))
         return (row for row in every if not is_blank(row.cells))
 
-    return Table(source.name, header, rows)
+    return Table(source.name, header, rows, form="JSON" if source.suffix == ".json" else "JSON Lines")
 
 
-def records(source: Source, decoder: json.JSONDecoder = _AS_TYPED) -> Iterator[tuple[int, dict[str, Any]]]:
+def records(
+    source: Source, options: ReadOptions, decoder: json.JSONDecoder = _AS_TYPED
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each record, with the line that it starts on."""
     with source.text() as stream:
-        scanner = _Scanner(stream, source.name, decoder)
+        scanner = Scanner(stream, source.name, decoder)
         first = True
         while scanner.peek():
             if scanner.peek() == "[":
                 values = scanner.elements()
             else:
                 line, value = scanner.value()
-                inner = _unwrapped(value) if first and not scanner.peek() else [value]
+                inner = _unwrapped(value, options, source.suffix) if first and not scanner.peek() else [value]
                 values = ((line, each) for each in inner)
             first = False
             for line, value in values:
@@ -49,7 +50,7 @@ def records(source: Source, decoder: json.JSONDecoder = _AS_TYPED) -> Iterator[t
                 yield line, value if isinstance(value, dict) else {"text": value}
 
 
-def _unwrapped(value: Any) -> list[Any]:
+def _unwrapped(value: Any, options: ReadOptions, suffix: str) -> list[Any]:
     """The records of a file that is one object: a list under a key, a table by columns, or one record."""
     if not isinstance(value, dict) or not value:
         return [value]
@@ -57,77 +58,36 @@ def _unwrapped(value: Any) -> list[Any]:
     if isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
         return [dict(zip(map(str, columns), row, strict=False)) for row in data]
     parts = list(value.values())
-    tables = [part for part in parts if part and isinstance(part, list) and all(isinstance(x, dict) for x in part)]
-    if len(tables) == 1 and not {"text", "sentence", "label"} & set(value):
-        return tables[0]
+    tables = [key for key, part in value.items() if part and isinstance(part, list) and _all_objects(part)]
+    if len(tables) == 1 and _wraps(value, tables[0], options, suffix):
+        return value[tables[0]]
     if all(isinstance(part, list) for part in parts) and len(set(map(len, parts))) == 1:
         return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]
-    if all(isinstance(part, dict) for part in parts):
+    if _all_objects(parts) and not _is_named(value, options):
         if all(key.isdigit() for key in value):
             return parts
         index = {key: None for part in parts for key in part}
-        return [{name: part.get(key) for name, part in value.items()} for key in index]
+        if known_names(list(value), options) or all(key.isdigit() for key in index):
+            return [{name: part.get(key) for name, part in value.items()} for key in index]
     return [value]
 
 
-class _Scanner:
-    """Decodes one value at a time from a window on the stream."""
-
-    def __init__(self, stream: IO[str], name: str, decoder: json.JSONDecoder) -> None:
-        self.stream, self.name, self.decoder = stream, name, decoder
-        self.window, self.position, self.line = "", 0, 1
-
-    def peek(self) -> str:
-        """The next character that is not a space, or nothing at the end."""
-        while True:
-            space = _SPACE.match(self.window, self.position)
-            self._move(space.end() if space else self.position)
-            if self.position < len(self.window) or not self._extend():
-                return self.window[self.position : self.position + 1]
-
-    def value(self) -> tuple[int, Any]:
-        self.peek()
-        line, too_deep = (self.line, f"{self.name}, line {self.line} nests deeper than the limit of {MAX_NESTING}.")
-        while True:
-            try:
-                value, end = self.decoder.raw_decode(self.window, self.position)
-            except RecursionError as error:
-                raise InputError(too_deep) from error
-            except json.JSONDecodeError as error:
-                cut_off = error.pos >= len(self.window) - 10 or error.msg.startswith("Unterminated")
-                if not (cut_off and self._extend()):
-                    raise InputError(f"{self.name}, line {line} starts invalid JSON: {error.msg}.") from error
-            except ValueError as error:
-                raise InputError(f"{self.name}, line {line} holds a number that is too long.") from error
-            else:
-                brackets = sum(self.window.count(bracket, self.position, end) for bracket in "[{")
-                require(brackets <= MAX_NESTING or not _too_deep(value), too_deep)
-                self._move(end)
-                return line, value
-
-    def elements(self) -> Iterator[tuple[int, Any]]:
-        self._move(self.position + 1)
-        while self.peek() != "]":
-            yield self.value()
-            require(self.peek() in (",", "]"), f"{self.name}, line {self.line}: the JSON array is not closed.")
-            self._move(self.position + (self.peek() == ","))
-        self._move(self.position + 1)
-
-    def _move(self, position: int) -> None:
-        self.line += self.window.count("\n", self.position, position)
-        self.position = position
-
-    def _extend(self) -> bool:
-        pending = len(self.window) - self.position
-        require(pending <= _MAX_VALUE, f"{self.name}, line {self.line}: one value is over {_MAX_VALUE:,} characters.")
-        more = self.stream.read(max(_BLOCK, pending))
-        self.window, self.position = self.window[self.position :] + more, 0
-        return bool(more)
+def _wraps(value: dict[str, Any], key: str, options: ReadOptions, suffix: str) -> bool:
+    """Whether the list under the key is the table, and not a part of one record, such as a review's replies."""
+    strings = [name for name, part in value.items() if isinstance(part, str)]
+    if {"text", "sentence", "label", options.text_column} & set(strings) or _is_named(value, options):
+        return False
+    if key.lower() in _WRAPPERS:
+        return True
+    is_record = known_names(strings, options) or isinstance(value.get("data"), dict)
+    return not is_record and (suffix == ".json" or not strings)
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING):
-        inner = (part.values() if isinstance(part, dict) else part for part in level if isinstance(part, dict | list))
-        level = [child for children in inner for child in children if isinstance(child, dict | list)]
-    return bool(level)
+def _is_named(value: dict[str, Any], options: ReadOptions) -> bool:
+    """Whether the user's dotted name for the text starts at this object."""
+    outer, dot, _ = (options.text_column or "").partition(".")
+    return bool(dot) and outer in value
+
+
+def _all_objects(parts: list[Any]) -> bool:
+    return all(isinstance(part, dict) for part in parts)

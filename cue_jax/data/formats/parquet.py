@@ -24,7 +24,7 @@ def read(source: Source) -> Table:
             records = itertools.chain.from_iterable(zip(*columns, strict=True) for columns in batches)
             yield from (Row(number, cells) for number, cells in enumerate(records, 1) if not is_blank(cells))
 
-    return Table(source.name, schema.names, rows, "row", _class_names(schema.metadata or {}))
+    return Table(source.name, schema.names, rows, "row", _class_names(schema.metadata or {}), form="Parquet")
 
 
 @contextlib.contextmanager

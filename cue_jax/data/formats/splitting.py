@@ -4,9 +4,12 @@ import csv
 import enum
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cue_jax.data.table import MAX_CELL, MAX_LINE, Row
+
+# Starts a pass over a file's numbered lines.
+Lines = Callable[[], Iterator[tuple[int, str]]]
 
 QUOTED_CELL = re.compile(r'"(?:[^"]++|"")*+"')
 

@@ -3,11 +3,10 @@
 import contextlib
 import functools
 import itertools
-import logging
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import openpyxl
@@ -16,24 +15,28 @@ from openpyxl.utils.escape import unescape
 from cue_jax.data.formats import grid
 from cue_jax.data.formats.source import Source
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.table import Row, Table, as_text, is_blank, simplified
+from cue_jax.data.table import SAMPLE_ROWS, Row, Table, as_text, is_blank, simplified
 from cue_jax.errors import InputError, listing, require, suggestion
-
-logger = logging.getLogger(__name__)
 
 _MAX_UNPACKED = 2_000_000_000
 
 
-def read(source: Source, options: ReadOptions) -> Table:
-    rows = functools.partial(_rows, source, _sheet(source, options))
-    return grid.as_table(source.name, rows, options, unit="row")
+def read(source: Source, options: ReadOptions, classes: Sequence[str]) -> Table:
+    sheet = _sheet(source, options)
+    rows = functools.partial(_rows, source, sheet)
+    return grid.as_table(source.name, rows, options, classes, f"the xlsx sheet {sheet!r}", unit="row")
 
 
 @contextlib.contextmanager
 def _workbook(source: Source, *, values: bool = True) -> Iterator[Any]:
     with source.binary() as stream:
         try:
-            size = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
+            members = {member.filename: member.file_size for member in zipfile.ZipFile(stream).infolist()}
+            require(
+                "[Content_Types].xml" in members,
+                f"{source.name} is a zip archive, not an xlsx workbook. Unpack it, and pass one of {listing(members)}.",
+            )
+            size = sum(members.values())
             require(size <= _MAX_UNPACKED, f"{source.name} unpacks to over the limit of {_MAX_UNPACKED:,} bytes.")
             # openpyxl warns about styles and extensions, which are not read.
             with warnings.catch_warnings(action="ignore"):
@@ -53,13 +56,11 @@ def _sheet(source: Source, options: ReadOptions) -> str:
         require(matches, f"{source.name} has no sheet {options.sheet!r}. {suggestion(options.sheet, names)}")
         return options.sheet if options.sheet in names else matches[0]
     filled = ((name, (row for row in _rows(source, name) if not is_blank(row.cells))) for name in names)
-    samples = {name: sample for name, rows in filled if (sample := list(itertools.islice(rows, grid.SAMPLE_ROWS)))}
+    samples = {name: sample for name, rows in filled if (sample := list(itertools.islice(rows, SAMPLE_ROWS)))}
     require(samples, f"{source.name} is empty.")
     tables = [name for name, sample in samples.items() if grid.header_index(sample, options) is not None]
     tables = tables or list(samples)
     require(len(tables) == 1, f"{source.name} has the sheets {listing(map(repr, tables))}. Choose with --sheet.")
-    if len(samples) > 1:
-        logger.info("%s: reading the sheet %r.", source.name, tables[0])
     return tables[0]
 
 

@@ -1,25 +1,34 @@
 """ALBERT: narrow embeddings, and one layer applied many times."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+
+from pydantic import PositiveInt
 
 from cue_jax.errors import require
 from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.config_schema import Rate
 from cue_jax.models.families import bert
 
-_DEFAULTS = {"hidden_act": "gelu_new", "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+
+class Settings(bert.Settings):
+    embedding_size: PositiveInt
+    hidden_act: str = "gelu_new"
+    hidden_dropout_prob: Rate = 0.0
+    attention_probs_dropout_prob: Rate = 0.0
+    classifier_dropout_prob: Rate = 0.1
+    num_hidden_groups: int = 1
+    inner_group_num: int = 1
 
 
-def architecture(config: Mapping[str, Any]) -> Architecture:
+def architecture(config: Settings) -> Architecture:
     for name in ("num_hidden_groups", "inner_group_num"):
-        require(config.get(name, 1) == 1, f"{name} other than 1 is not supported.")
+        require(getattr(config, name) == 1, f"{name} other than 1 is not supported.")
     return dataclasses.replace(
-        bert.architecture({**_DEFAULTS, **config}),
-        embedding_width=config["embedding_size"],
+        bert.architecture(config),
+        embedding_width=config.embedding_size,
         shared_layer=True,
         inner_dropout=0.0,
-        head_dropout=config.get("classifier_dropout_prob", 0.1),
+        head_dropout=config.classifier_dropout_prob,
     )
 
 
@@ -28,6 +37,7 @@ _HEAD_NAMES = {"dense": "albert.pooler", "output": "classifier"}
 
 FAMILY = Family(
     class_prefix="Albert",
+    settings=Settings,
     architecture=architecture,
     encoder_names={
         **bert.EMBEDDING_NAMES,
@@ -43,4 +53,5 @@ FAMILY = Family(
     },
     head_names=_HEAD_NAMES,
     choice_head_names=_HEAD_NAMES,
+    pretraining_heads=("predictions.", "sop_classifier."),
 )

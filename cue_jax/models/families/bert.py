@@ -1,30 +1,45 @@
 """BERT, and the small models that share its layout, such as MiniLM."""
 
-from collections.abc import Mapping
-from typing import Any
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from cue_jax.errors import require
 from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.config_schema import ModelConfig, Rate
 
 
-def architecture(config: Mapping[str, Any]) -> Architecture:
-    positions = config.get("position_embedding_type") or "absolute"
+class Settings(ModelConfig):
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    type_vocab_size: NonNegativeInt = 2
+    hidden_act: str = "gelu"
+    layer_norm_eps: PositiveFloat = 1e-12
+    hidden_dropout_prob: Rate = 0.1
+    attention_probs_dropout_prob: Rate = 0.1
+    classifier_dropout: Rate | None = None
+    position_embedding_type: str | None = None
+    is_decoder: bool | None = None
+
+
+def architecture(config: Settings) -> Architecture:
+    positions = config.position_embedding_type or "absolute"
     require(positions == "absolute", f"position_embedding_type {positions!r} is not supported.")
-    require(not config.get("is_decoder"), "a decoder (is_decoder) is not supported.")
-    dropout, head_dropout = config.get("hidden_dropout_prob", 0.1), config.get("classifier_dropout")
+    require(not config.is_decoder, "a decoder (is_decoder) is not supported.")
+    dropout, head_dropout = config.hidden_dropout_prob, config.classifier_dropout
     return Architecture(
-        vocabulary=config["vocab_size"],
-        positions=config["max_position_embeddings"],
-        segments=config.get("type_vocab_size", 2),
-        width=config["hidden_size"],
-        embedding_width=config["hidden_size"],
-        inner_width=config["intermediate_size"],
-        layers=config["num_hidden_layers"],
-        heads=config["num_attention_heads"],
-        activation=config.get("hidden_act", "gelu"),
-        norm_epsilon=config.get("layer_norm_eps", 1e-12),
+        vocabulary=config.vocab_size,
+        positions=config.max_position_embeddings,
+        segments=config.type_vocab_size,
+        width=config.hidden_size,
+        embedding_width=config.hidden_size,
+        inner_width=config.intermediate_size,
+        layers=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        activation=config.hidden_act,
+        norm_epsilon=config.layer_norm_eps,
         hidden_dropout=dropout,
-        attention_dropout=config.get("attention_probs_dropout_prob", 0.1),
+        attention_dropout=config.attention_probs_dropout_prob,
         attention_output_dropout=dropout,
         inner_dropout=dropout,
         head_dropout=dropout if head_dropout is None else head_dropout,
@@ -41,6 +56,7 @@ _HEAD_NAMES = {"dense": "bert.pooler.dense", "output": "classifier"}
 
 FAMILY = Family(
     class_prefix="Bert",
+    settings=Settings,
     architecture=architecture,
     encoder_names={
         **EMBEDDING_NAMES,
@@ -55,4 +71,5 @@ FAMILY = Family(
     },
     head_names=_HEAD_NAMES,
     choice_head_names=_HEAD_NAMES,
+    pretraining_heads=("cls.",),
 )

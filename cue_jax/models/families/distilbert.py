@@ -1,30 +1,41 @@
 """DistilBERT: no segments, no dropout after attention's output, and a ReLU head."""
 
-from collections.abc import Mapping
-from typing import Any
+from pydantic import PositiveInt
 
 from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.config_schema import ModelConfig, Rate
 from cue_jax.models.families import bert
 
 
-def architecture(config: Mapping[str, Any]) -> Architecture:
-    dropout = config.get("dropout", 0.1)
+class Settings(ModelConfig):
+    dim: PositiveInt
+    hidden_dim: PositiveInt
+    n_layers: PositiveInt
+    n_heads: PositiveInt
+    activation: str = "gelu"
+    dropout: Rate = 0.1
+    attention_dropout: Rate = 0.1
+    seq_classif_dropout: Rate = 0.2
+
+
+def architecture(config: Settings) -> Architecture:
+    dropout = config.dropout
     return Architecture(
-        vocabulary=config["vocab_size"],
-        positions=config["max_position_embeddings"],
+        vocabulary=config.vocab_size,
+        positions=config.max_position_embeddings,
         segments=0,
-        width=config["dim"],
-        embedding_width=config["dim"],
-        inner_width=config["hidden_dim"],
-        layers=config["n_layers"],
-        heads=config["n_heads"],
-        activation=config.get("activation", "gelu"),
+        width=config.dim,
+        embedding_width=config.dim,
+        inner_width=config.hidden_dim,
+        layers=config.n_layers,
+        heads=config.n_heads,
+        activation=config.activation,
         norm_epsilon=1e-12,
         hidden_dropout=dropout,
-        attention_dropout=config.get("attention_dropout", 0.1),
+        attention_dropout=config.attention_dropout,
         attention_output_dropout=0.0,
         inner_dropout=dropout,
-        head_dropout=config.get("seq_classif_dropout", 0.2),
+        head_dropout=config.seq_classif_dropout,
         head_activation="relu",
         pooler=False,
     )
@@ -34,6 +45,7 @@ _HEAD_NAMES = {"dense": "pre_classifier", "output": "classifier"}
 
 FAMILY = Family(
     class_prefix="DistilBert",
+    settings=Settings,
     architecture=architecture,
     encoder_names={
         **bert.EMBEDDING_NAMES,
@@ -48,4 +60,5 @@ FAMILY = Family(
     },
     head_names=_HEAD_NAMES,
     choice_head_names=_HEAD_NAMES,
+    pretraining_heads=("vocab_",),
 )

@@ -1,0 +1,43 @@
+"""The names that columns usually have."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.table import as_text, simplified
+
+# A name in an earlier group wins over one in a later group.
+TEXTS = (
+    ("text", "sentence", "texts", "sentences"),
+    ("review", "comment", "content", "document", "message", "tweet", "utterance", "body", "input", "feedback"),
+    ("review_text", "review_body", "comment_text", "tweet_text", "question", "query", "description"),
+)
+LABELS = (
+    ("label", "gold_label", "labels", "true_label"),
+    ("class", "target", "sentiment", "is_duplicate", "emotion", "intent", "gold", "true", "y"),
+    ("category", "label_text", "label_name", "answer"),
+)
+PAIRS = (
+    ("premise", "hypothesis"),
+    ("sentence1", "sentence2"),
+    ("question1", "question2"),
+    ("text", "textpair"),
+    ("text", "pair"),
+    ("texta", "textb"),
+    ("text1", "text2"),
+    ("sentencea", "sentenceb"),
+    ("question", "sentence"),
+)
+# A question's context and, in SWAG and HellaSwag, the words that start every choice.
+CONTEXTS = (("sent1", "sent2"), ("ctxa", "ctxb"), ("startphrase",), ("ctx",), ("context",), ("question",), ("text",))
+
+
+def key_of(name: str) -> str:
+    return simplified(name).replace("_", "")
+
+
+def known_names(cells: Sequence[Any], options: ReadOptions) -> int:
+    """How many of the cells are names of columns that a table could be read by."""
+    names = itertools.chain(*TEXTS, *LABELS, *PAIRS, *CONTEXTS, (name for name in options.columns if name))
+    return len({key_of(name) for name in names if not name.isdigit()} & {key_of(as_text(cell)) for cell in cells})

@@ -1,0 +1,71 @@
+"""Matches the columns and the labels of saved logits to a model's classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cue_jax.data.entries import counted
+from cue_jax.data.examples import Examples, LabelledRow, as_examples
+from cue_jax.data.labels import are_nameless, label_text, parse_label_map
+from cue_jax.data.logits import SavedLogits
+from cue_jax.data.masks import are_masks
+from cue_jax.data.matching import match_labels, named_classes
+from cue_jax.data.options import ReadOptions
+from cue_jax.errors import InputError, listing, require
+from cue_jax.notices import warn
+
+
+def labelled_logits(
+    saved: SavedLogits, options: ReadOptions, classes: tuple[str, ...] | None = None
+) -> tuple[Examples, np.ndarray]:
+    """The rows that have a gold label, and their logits, with the columns in the order of `classes`."""
+    table = saved.table
+    require(
+        any(label is not None for label in saved.labels),
+        f"{table.name} has no gold labels; "
+        + (
+            "pass `labels`."
+            if table.in_memory
+            else "each row needs `label` or `true` (in the output of `predict`, `true`)."
+        ),
+    )
+    classes = classes or named_classes(saved.classes, options.label_map)
+    logits, described = in_order_of(classes, saved, options), zip(saved.lines, saved.texts, saved.labels, strict=True)
+    rows = [LabelledRow(row, line, texts, label_text(cell)) for row, (line, texts, cell) in enumerate(described)]
+    if logits is not saved.logits:
+        rows = _by_column(rows, saved.classes, options)
+    examples = as_examples(table, rows, {}, classes, options)
+    logits = logits[examples.rows]
+    if ruled_out := int(are_masks(logits)[np.arange(len(logits)), examples.labels].sum()):
+        warn(
+            f"{table.name}: in {counted(ruled_out)}, the logits rule the true label out. No calibration mends that, "
+            "and the log loss there is large only by convention."
+        )
+    return examples, logits
+
+
+def in_order_of(classes: Sequence[str], saved: SavedLogits, options: ReadOptions) -> np.ndarray:
+    """Columns go by name where both sides have names."""
+    if are_nameless(classes) or are_nameless(saved.classes) or tuple(classes) == saved.classes:
+        return saved.logits
+    problem = (
+        f"{saved.table.name} has logits for {listing(saved.classes)}, but the model's classes are {listing(classes)}. "
+        "--label-map translates names."
+    )
+    try:
+        matches = match_labels(saved.classes, classes, options.label_map, str)
+    except InputError as error:
+        raise InputError(problem) from error
+    require(set(matches.values()) == set(range(len(classes))), problem)
+    return saved.logits[:, np.argsort([matches[name] for name in saved.classes])]
+
+
+def _by_column(rows: Sequence[LabelledRow], names: Sequence[str], options: ReadOptions) -> list[LabelledRow]:
+    """A label that is a position counts the file's own columns, not the model's."""
+    named, numbers = (
+        {str(index): name for index, name in enumerate(names)},
+        {row.label for row in rows if row.label.isdecimal()},
+    )
+    if numbers - set(named) or numbers & {*names, *parse_label_map(options.label_map)}:
+        return list(rows)
+    return [row._replace(label=named.get(row.label, row.label)) for row in rows]

@@ -1,0 +1,126 @@
+"""Turns a file's labels into a model's class numbers: by name, and by position only where all of them allow it."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from cue_jax.data import labels as labelling
+from cue_jax.data.labels import NO_LABEL, SEVERAL, SKIP, WHOLE, are_nameless, label_key, parse_label_map
+from cue_jax.errors import InputError, listing, require
+
+# A class's number, or the reason that rows with this label are skipped.
+Match = int | str
+
+_LEADING_NUMBER = re.compile(r"(\d+)[\s_:.)-]*[^\W\d]")
+
+
+def named_classes(classes: Sequence[str], label_map: str | None) -> tuple[str, ...]:
+    """A nameless model's classes take the user's words, if the map gives each class exactly one."""
+    mapped = [(index, word) for word, index in _mapped(classes, label_map).items() if isinstance(index, int)]
+    words = dict(mapped)
+    if are_nameless(classes) and len(words) == len(classes) == len(mapped):
+        named = tuple(words[index] for index in range(len(classes)))
+        return tuple(classes) if any(map(WHOLE.fullmatch, named)) else named
+    return tuple(classes)
+
+
+def match_labels(
+    labels: Collection[str], classes: Sequence[str], label_map: str | None, place: Callable[[str], str]
+) -> dict[str, Match]:
+    """For all the distinct labels of a file. `place` says where a label first stands."""
+    mapped = {label_key(theirs): match for theirs, match in _mapped(classes, label_map).items()}
+    names = _by_name(classes) | mapped
+    if len(classes) == 2:
+        others = {label_key(labelling.negated(key)): 1 - own for key, own in names.items() if isinstance(own, int)}
+        names = others | names
+    matches: dict[str, Match] = {}
+    for label in labels:
+        if label in classes and label_key(label) not in mapped:
+            matches[label] = classes.index(label)
+        elif label_key(label) in names:
+            matches[label] = names[label_key(label)]
+        elif label in ("", SKIP, "None") or labelling.spells_missing(label):
+            matches[label] = NO_LABEL
+        elif labelling.joins_several(label, names):
+            matches[label] = SEVERAL
+    numbers = {label: int(key) for label in labels if WHOLE.fullmatch(key := label_key(label))}
+    if "-1" in labels and "-1" not in matches and not _may_be_a_class(numbers.values(), len(classes)):
+        matches["-1"] = NO_LABEL
+    matches |= _match_numbers({own: n for own, n in numbers.items() if matches.get(own) != NO_LABEL}, matches, classes)
+    if unknown := [label for label in labels if label not in matches]:
+        # A number that is a valid position is not the one to point at.
+        label = next((own for own in unknown if numbers.get(own, -1) not in range(len(classes))), unknown[0])
+        raise InputError(f"{place(label)}: {_why_unknown(label, unknown, labels, classes)}")
+    return matches
+
+
+def _by_name(classes: Sequence[str]) -> dict[str, Match]:
+    names: dict[str, Match] = {label_key(f"LABEL_{index}"): index for index in range(len(classes))}
+    names |= {label_key(name): index for index, name in enumerate(classes)}
+    if len(classes) == 2 and ({"0", "1"} <= set(names) or not _are_numbered(classes)):
+        names = {"false": names.get("0", 0), "true": names.get("1", 1)} | names
+    return names
+
+
+def _are_numbered(classes: Sequence[str]) -> bool:
+    """With classes named 1 to 5, a label of 1 is a name and 0 is a mistake."""
+    return any(WHOLE.fullmatch(label_key(name)) for name in classes)
+
+
+def _mapped(classes: Sequence[str], label_map: str | None) -> dict[str, Match]:
+    positions = {} if _are_numbered(classes) else {str(index): index for index in range(len(classes))}
+    targets = {SKIP: NO_LABEL, **positions, **_by_name(classes)}
+    for ours in parse_label_map(label_map).values():
+        require(
+            label_key(ours) in targets, f"--label-map names {ours!r}, but the model's labels are {listing(classes)}."
+        )
+    return {theirs: targets[label_key(ours)] for theirs, ours in parse_label_map(label_map).items()}
+
+
+def _may_be_a_class(numbers: Collection[int], classes: int) -> bool:
+    """Whether -1 has room among the classes, or stands beside other numbers that are no positions."""
+    others = set(numbers) - {-1}
+    has_room = len(others) + 1 == classes or len(others) < classes <= 3
+    return bool(others) and (has_room or min(others) < 0)
+
+
+def _match_numbers(numbers: Mapping[str, int], matches: Mapping[str, Match], classes: Sequence[str]) -> dict[str, int]:
+    """Those that are still open, as positions or as the numbers that lead names such as `1 star`. All or none."""
+    open_ones = {label: number for label, number in numbers.items() if label not in matches}
+    if not open_ones or _are_numbered(classes):
+        return {}
+    leading = {int(own[1]): index for index, name in enumerate(classes) if (own := _LEADING_NUMBER.match(name))}
+    scales = [{index: index for index in range(len(classes))}, *([leading] if len(leading) == len(classes) else [])]
+    readings = [
+        {label: scale[number] for label, number in open_ones.items()}
+        for scale in scales
+        if set(numbers.values()) <= set(scale)
+    ]
+    if readings:
+        return readings[0] if readings[0] == readings[-1] else {}
+    # With `-1=NEGATIVE`, 1 can only be the class that is left.
+    left = set(range(len(classes))) - set(matches.values())
+    return open_ones if len(left) == 1 and set(open_ones.values()) == left else {}
+
+
+def _why_unknown(label: str, unknown: Sequence[str], labels: Collection[str], classes: Sequence[str]) -> str:
+    theirs, ours = listing(sorted(own for own in labels if own)), listing(classes)
+    if label == "-1":
+        return (
+            f"the label -1 could be a class, or mark rows with no label. The file's labels are {theirs}, and the "
+            f"model's are {ours}. Map each, as in --label-map=-1={classes[0]},… or skip it with --label-map=-1=-."
+        )
+    if WHOLE.fullmatch(label) and not _are_numbered(classes):
+        return (
+            f"the label {label!r} does not plainly name one of {ours}. The file's labels are {theirs}. Numbers are "
+            f"positions from 0 only if all can be nothing else, so give each of {listing(sorted(unknown))} its class "
+            f"with --label-map, as in '{min(unknown)}={classes[0]},…'."
+        )
+    if are_nameless(classes):
+        return (
+            f"the label is {label[:60]!r}, but the model's {len(classes)} classes have no names. The file's labels "
+            f"are {theirs}. Give each its class number with --label-map, as in '{label[:60]}=0,…'."
+        )
+    return (
+        f"the label {label[:60]!r} is not one of {ours}. The file's labels are {theirs}. "
+        f"--label-map translates labels, as in '{label[:60]}={classes[0]},…', and '{label[:60]}=-' skips its rows."
+    )

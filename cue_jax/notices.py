@@ -1,0 +1,35 @@
+"""Warnings, which are logged and also kept with the run that they concern."""
+
+import contextlib
+import contextvars
+import logging
+from collections.abc import Iterator
+
+from cue_jax.spelling import for_caller
+
+logger = logging.getLogger(__name__)
+
+_keepers: contextvars.ContextVar[tuple[list[str], ...]] = contextvars.ContextVar("keepers", default=())
+
+
+def warn(message: str, *, keep: bool = True) -> None:
+    """The message quotes no row's text, as `metrics.json` holds none. Without `keep`, it is stored elsewhere."""
+    for kept in _keepers.get() if keep else ():
+        if message not in kept:
+            kept.append(message)
+    logger.warning("%s", for_caller(message))
+
+
+@contextlib.contextmanager
+def keeping_warnings() -> Iterator[list[str]]:
+    """Yield the list that warnings are added to. It also serves as a decorator."""
+    token = _keepers.set((*_keepers.get(), []))
+    try:
+        yield _keepers.get()[-1]
+    finally:
+        _keepers.reset(token)
+
+
+def kept_warnings() -> list[str]:
+    """Those given so far in the innermost `keeping_warnings`."""
+    return list(_keepers.get()[-1])

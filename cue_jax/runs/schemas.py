@@ -1,0 +1,114 @@
+"""What each JSON file of a run has to hold, once it is migrated to today's format."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from cue_jax.stored import Schema
+
+Share = Annotated[float, Field(ge=0, le=1)]
+OpenShare = Annotated[float, Field(gt=0, lt=1)]
+# The search's own range is far inside this. Beyond it, float32 logits would overflow or vanish.
+Temperature = Annotated[PositiveFloat, Field(ge=1e-6, le=1e6)]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise ValueError("a name stands twice")
+    return names
+
+
+class Versioned(Schema):
+    format: PositiveInt
+
+
+class Manifest(Versioned):
+    command: Literal["train", "calibrate", "evaluate", "sweep"]
+    identity: dict[str, Any]
+
+
+class _Abstention(Schema):
+    max_risk: OpenShare
+    assurance: OpenShare
+    rows: NonNegativeInt
+    threshold: Share | None
+    reachable_risk: Share | None
+    reachable_coverage: Share | None
+
+
+class _LabelSets(Schema):
+    coverage: OpenShare
+    rows: NonNegativeInt
+    min_probability: Share
+
+
+class _Plugin(Schema):
+    name: str
+    settings: dict[str, Any]
+
+
+class _Calibrator(Schema):
+    settings: dict[str, Any]
+    sha256: str
+
+
+class StoredCalibration(Versioned):
+    classes: Annotated[list[str], Field(min_length=2), AfterValidator(_distinct)]
+    method: str
+    temperature: Temperature | None
+    ood_temperature: Temperature | None
+    plugin: _Plugin | None
+    calibrators: dict[str, _Calibrator]
+    choice: dict[str, float]
+    abstention: _Abstention | None
+    label_sets: _LabelSets | None
+    max_length: Annotated[int, Field(ge=3)] | None
+    texts_per_row: PositiveInt | None
+    rows: dict[str, NonNegativeInt]
+    warnings: list[str]
+
+    @model_validator(mode="after")
+    def _method_was_fitted(self) -> Self:
+        fitted = {"raw", self.temperature and "temperature", self.plugin and self.plugin.name, *self.calibrators}
+        if self.method not in fitted:
+            raise ValueError(f"the field method is {self.method!r}, but the file holds no such calibrator")
+        if self.method != "raw" and self.temperature is None:
+            raise ValueError("the field temperature is null, but every calibration has one")
+        return self
+
+
+class _Split(Schema):
+    source: str
+    skipped_by_reason: dict[str, NonNegativeInt]
+
+
+class Metrics(Versioned):
+    splits: Annotated[dict[Literal["test", "ood"], _Split], Field(min_length=1)]
+    not_held_out: list[str]
+
+
+class _Bins(Schema):
+    count: list[float]
+    confidence: list[float]
+    accuracy: list[float]
+
+
+class _CellSplit(Schema, extra="allow"):
+    __pydantic_extra__: dict[str, float]
+    n: PositiveInt
+    accuracy: Annotated[float, Field(ge=0, le=1.001)]
+    ece: Share
+    reliability: _Bins
+
+
+class CellResult(Versioned):
+    seed: NonNegativeInt
+    temperatures: dict[str, Temperature]
+    splits: dict[str, _CellSplit]
+    curves: dict[str, list[float]]
+    removal: dict[str, list[float]] | None = None
+    dropout_auroc: dict[str, Share] | None = None
+
+
+class StoredWarnings(Versioned):
+    warnings: list[str]

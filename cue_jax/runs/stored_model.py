@@ -1,0 +1,33 @@
+"""A run's `model` folder: whether it is there and whole."""
+
+from etils import epath
+
+from cue_jax import files
+from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.errors import InputError
+from cue_jax.models import training_rows, weights
+from cue_jax.models.checkpoint import Checkpoint
+from cue_jax.notices import warn
+from cue_jax.runs.run_folder import MODEL
+
+_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+
+
+def damage_to_model(run: epath.Path) -> str | None:
+    """Why the model that the run holds cannot be loaded."""
+    try:
+        checkpoint = Checkpoint.open(run / MODEL, str(run / MODEL), early_tokenizing=True)
+        for name in _FILES:
+            if not (run / MODEL / name).exists():
+                return f"{run / MODEL / name} is missing."
+        weights.load_classifier(checkpoint), Tokenizer.load(checkpoint), training_rows.read(run / MODEL)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def keep_if_whole(run: epath.Path) -> None:
+    """A damaged model is set aside, for the command to write again."""
+    if (run / MODEL).exists() and (damage := damage_to_model(run)):
+        aside = files.set_aside(run / MODEL, run / f"{MODEL}-damaged")
+        warn(f"{damage} The folder is kept as {aside.name}, and the model is written again.")

@@ -1,0 +1,82 @@
+"""Saved logits whose columns, names or values are not as expected."""
+
+import json
+
+import numpy as np
+import pytest
+import scipy.special
+
+import cue_jax
+from tests.support import write_jsonl
+
+CLASSES = np.array(["cat", "dog", "eel"])
+GENERATOR = np.random.default_rng(0)
+TRUE_LOGITS = 2 * GENERATOR.normal(size=(240, 3))
+LABELS = (TRUE_LOGITS + GENERATOR.gumbel(size=(240, 3))).argmax(-1)
+LOGITS = 2 * TRUE_LOGITS
+
+
+def calibrate(logits, **options):
+    return cue_jax.calibrate(logits=logits, calibrator="temperature", **options)
+
+
+def figures(results):
+    return results.metrics["splits"]["test"]["methods"]["temperature"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return calibrate({"logits": LOGITS, "labels": LABELS, "classes": CLASSES}).model
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_columns_in_another_order_are_matched_by_name(model, by_name):
+    order = np.array([2, 0, 1])
+    labels = CLASSES[LABELS] if by_name else np.argsort(order)[LABELS]
+    moved = {"logits": LOGITS[:, order], "labels": labels, "classes": np.char.upper(CLASSES[order])}
+    assert figures(cue_jax.evaluate(model, logits=moved))["accuracy"] == pytest.approx(
+        np.mean(LOGITS.argmax(-1) == LABELS)
+    )
+    assert cue_jax.predict(model, logits=moved) == cue_jax.predict(model, logits=LOGITS)
+
+
+@pytest.mark.parametrize(
+    ("classes", "message"),
+    [("cat cat eel", "repeat"), ("cat dog", "names 2 classes"), ("cat dog owl", "has logits for cat, dog, owl")],
+)
+def test_class_names_that_do_not_fit_are_refused(model, classes, message):
+    with pytest.raises(cue_jax.InputError, match=message):
+        cue_jax.predict(model, logits={"logits": LOGITS, "classes": classes.split()})
+
+
+def test_rows_have_to_agree_on_the_order(model, tmp_path):
+    records = [{"logits": [0, 1, 2], "classes": list(names)} for names in (CLASSES, CLASSES[::-1])]
+    with pytest.raises(cue_jax.InputError, match="line 2 has the classes eel, dog, cat"):
+        cue_jax.predict(model, logits=write_jsonl(tmp_path / "logits.jsonl", records))
+
+
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min, -1e9])
+def test_classes_that_are_ruled_out_give_finite_figures(mask):
+    masked = LOGITS.copy()
+    masked[0, LABELS[0]] = masked[1, LABELS[1] - 1] = mask
+    results = calibrate(masked, labels=LABELS)
+    assert figures(results)["nll"] < 1
+    assert "in 1 row, the logits rule the true label out" in json.dumps(results.metrics, allow_nan=False)
+    (prediction,) = cue_jax.predict(results.model, logits=[[0, mask, 1]])
+    assert prediction.probabilities["LABEL_1"] < 1e-6
+
+
+def test_rows_with_empty_texts_are_not_one_row():
+    records = [{"text": "", "logits": own.tolist(), "label": label} for own, label in zip(LOGITS, LABELS, strict=True)]
+    assert figures(calibrate(records)) == figures(calibrate(LOGITS, labels=LABELS))
+
+
+def test_the_warning_about_probabilities_is_kept_with_the_run(tmp_path):
+    calibrate(scipy.special.softmax(LOGITS, -1).round(2), labels=LABELS, out=tmp_path)
+    assert "looks like probabilities" in " ".join(json.loads((tmp_path / "metrics.json").read_text())["warnings"])
+    assert "looks like probabilities" in (tmp_path / "report.html").read_text()
+
+
+def test_labels_that_are_words_in_another_order_are_noticed():
+    results = cue_jax.evaluate(logits={"logits": LOGITS, "labels": CLASSES[LABELS], "classes": CLASSES[::-1]})
+    assert "--label-map 'cat=eel,dog=dog,eel=cat'" in results.metrics["warnings"][0]

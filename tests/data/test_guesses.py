@@ -1,0 +1,128 @@
+"""What a reader guesses is checked and said, and a file with two readings is refused."""
+
+import gzip
+import json
+import logging
+
+import pytest
+
+import cue_jax
+from cue_jax.data.formats import source
+from tests.support import rows
+
+SENTENCES = [f"The room {state} on day {day}" for day in range(6) for state in ("was cold", "felt snug")]
+
+
+def lines(pattern, labels=("NEGATIVE", "POSITIVE")):
+    return [pattern.format(text=text, label=labels[n % 2], n=n) for n, text in enumerate(SENTENCES)]
+
+
+def test_one_line_says_how_the_file_was_read(read, caplog):
+    with caplog.at_level(logging.INFO):
+        read("Stays in May\nid;Review;Class\n" + "\n".join(lines("{n};{text};{label}")))
+    assert [message.partition(": ")[2] for message in caplog.messages] == [
+        "read as CSV split at ';' with its header on line 2, 12 rows. "
+        "Text: column 2, 'Review', as in 'The room was cold on day 0'. Label: column 3, 'Class', as in 'NEGATIVE'."
+    ]
+
+
+@pytest.mark.parametrize("pattern", ["{text}, sadly", "{label}, {text}", "{text}, {label}", "{text}; {label}"])
+@pytest.mark.parametrize("labels", [("Well", "Oh"), ("joy", "fear"), ("Question", "Comment")])
+def test_sentences_that_each_hold_a_comma_stay_whole(texts, read, pattern, labels):
+    written = lines(pattern, labels)
+    assert texts("\n".join(written), "lines.txt") == written
+    with pytest.raises(cue_jax.InputError):
+        read(None, "lines.txt", None)
+
+
+def test_a_text_file_with_no_header_has_columns_only_if_that_is_plain(texts):
+    for pattern, labels in (
+        ("{text}\t{label}", "ab"),
+        ("{text},{label}", "01"),
+        ("{text}, {label}", ("negative", "positive")),
+    ):
+        assert texts("\n".join(lines(pattern, labels)), "lines.txt") == SENTENCES
+    written = lines("{text},{label}", ("meh", "yay"))
+    with pytest.raises(cue_jax.InputError, match="--separator none or --separator ','"):
+        texts("\n".join(written), "lines.txt")
+    assert texts(None, "lines.txt", separator="none") == written
+    assert texts(None, "lines.txt", separator=",") == SENTENCES
+
+
+def test_a_label_that_is_spelt_like_a_column_makes_no_header(read):
+    assert len(read("\n".join(lines("{text},{label}", ("question", "praise"))), classes=None)) == 12
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("feedback", "01"), ("comment", ("yes", "no")), ("text", "01"), ("message", ("", "ok"))]
+)
+def test_a_guessed_text_column_has_to_hold_text(texts, name, values):
+    with pytest.raises(cue_jax.InputError, match=f"'{name}' holds.*--text-column, such as 'said'"):
+        texts(f"stars,said,{name}\n" + "\n".join(lines("{n},{text},{label}", values)))
+    assert texts(None, text_column="said") == SENTENCES
+
+
+@pytest.mark.parametrize("header", ["", "Nr,Satz,Urteil\n", "n,a,b\n", "Nr,Satz,,\n", "Export\n\nNr,Satz,Urteil\n"])
+def test_columns_by_number_lose_no_row_and_gain_none(read, header):
+    examples = read(header + "\n".join(lines("{n},{text},{label}")), text_column="2", label_column="3")
+    assert [text for text, _ in rows(examples)] == SENTENCES
+
+
+def test_a_first_row_that_could_be_either_is_refused(texts):
+    with pytest.raises(cue_jax.InputError, match="--header True or --header False"):
+        texts("Ann,kind\nBo,late\nCy,rude\n", text_column="2")
+    assert texts(None, text_column="2", header=False) == ["kind", "late", "rude"]
+    assert texts(None, text_column="2", header=True) == ["late", "rude"]
+
+
+@pytest.mark.parametrize(("header", "row"), [("id,text,", "9,warm, if small"), ("id,text,remark", "9,warm,if small,")])
+def test_an_unquoted_comma_that_fills_an_empty_column_is_pointed_out(texts, header, row, caplog):
+    texts(f"{header}\n1,cold,\n2,snug,\n3,loud,\n")
+    assert not caplog.text
+    texts(f"{header}\n1,cold,\n{row}\n3,loud,\n")
+    assert "on line 3, the text may be cut short" in caplog.text
+
+
+@pytest.mark.parametrize("part", ["\ufeffn,text\n1,{}\n", "\ufefftext\n{}\n"])
+def test_joined_files_that_each_have_a_mark(texts, part):
+    assert texts(part.format("cold") + part.format("snug")) == ["cold", "snug"]
+
+
+def test_a_letter_past_ascii_may_come_late_and_on_the_edge_of_a_block(texts, caplog):
+    start = "x" * 99 + "\n"
+    start = (start * 3000)[: source._BLOCK - 1]
+    for encoding in ("utf-8", "cp1252"):
+        assert texts(f"{start}é\nthe café".encode(encoding), "lines.txt")[-1] == "the café"
+        assert ("Windows-1252" in caplog.text) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("name", ["one.json", "one.jsonl"])
+def test_one_record_is_not_the_list_that_it_holds(texts, name):
+    assert texts(json.dumps({"comment": "Snug room", "answers": [{"text": "Agreed"}]}), name) == ["Snug room"]
+    assert texts(json.dumps({"description": "Stays", "data": [{"text": "Agreed"}]}), name) == ["Agreed"]
+
+
+def test_an_object_is_never_text_and_a_dotted_name_reaches_into_it(texts):
+    content = "".join(json.dumps({"content": {"parts": [text], "lang": "en"}}) + "\n" for text in SENTENCES)
+    with pytest.raises(cue_jax.InputError, match=r"line 1: 'content' holds an object.*'content.parts'"):
+        texts(content, "nested.jsonl")
+    with pytest.raises(cue_jax.InputError, match="holds a list"):
+        texts(None, "nested.jsonl", text_column="content.parts")
+    assert texts(None, "nested.jsonl", text_column="content.parts.0") == SENTENCES
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"text,label\n" + b"a,1\n" * 5001, b"x" * 1_000_001, gzip.compress(b"text,label\n" + b"\n" * 1_000_001)],
+    ids=["rows", "bytes", "unpacked"],
+)
+def test_rows_that_are_held_have_a_limit(read, content):
+    with pytest.raises(cue_jax.InputError, match=r"limit of 1 MB or 5,000 rows.*--size-limit"):
+        read(content, size_limit=1)
+
+
+def test_streamed_rows_have_no_limit_and_a_long_pass_shows_progress(texts, caplog, monkeypatch):
+    monkeypatch.setattr(source, "_SECONDS_A_LINE", -1)
+    with caplog.at_level(logging.INFO):
+        assert texts(" " * 1_000_001 + "\n\ncold", "lines.txt", size_limit=1) == ["cold"]
+    assert "lines.txt: at line 3." in caplog.text
