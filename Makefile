@@ -2,10 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
 # pip leaves bytecode to the first import, and without it each process of a test would compile JAX's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test parity lint wheel
+.PHONY: demo test parity lowest lint wheel
 
 demo: $(VENV)/.base
 	$(BIN)/cue-jax train --config quickstart
@@ -15,7 +16,14 @@ test: $(VENV)/.test
 
 # Compares with PyTorch, on tiny checkpoints and on five real ones that it downloads.
 parity: $(VENV)/.test $(VENV)/.parity
-	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal tests/parity/test_pytorch.py tests/parity/test_benchmarks.py
+	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal tests/parity/test_*.py
+
+# One path through each dependency, at the lowest versions that pyproject.toml allows. pip cannot choose those.
+lowest: $(VENV)/.lint
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(LOWEST) beartype hypothesis polars pytest pytest-xdist
+	$(LOWEST)/bin/pytest -q -n 2 --dist worksteal -m smoke
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
