@@ -10,6 +10,8 @@ from cue_jax.config.cluster import Cluster
 def start(cluster: Cluster) -> bool:
     """Set up the process and join the other hosts. True on the host that shows results."""
     tune_process()
+    # After a damaged checkpoint, Orbax leaves a failed task for each array, and asyncio would print every traceback.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     from cue_jax.devices import hosts
 
     if cluster.distributed:

@@ -44,12 +44,16 @@ def locate(name: files.PathLike) -> epath.Path:
 
     import huggingface_hub
 
+    had_bars = not huggingface_hub.utils.are_progress_bars_disabled()
     try:
         if not isinstance(huggingface_hub.try_to_load_from_cache(name, "config.json"), str):
             logger.info("Fetching %s from the Hugging Face hub.", name)
-        with huggingface_hub.utils.disable_progress_bars():
-            return epath.Path(huggingface_hub.snapshot_download(name, allow_patterns=_NEEDED))
+        huggingface_hub.utils.disable_progress_bars()
+        return epath.Path(huggingface_hub.snapshot_download(name, allow_patterns=_NEEDED))
     except Exception as error:  # The errors of the hub and of its HTTP client share no base class.
         raise InputError(
             f"{name} is not a folder, and the Hugging Face hub did not provide it: {cause_of(error)}."
         ) from error
+    finally:
+        if had_bars:
+            huggingface_hub.utils.enable_progress_bars()
