@@ -58,6 +58,9 @@ class _Finder:
 
     def label(self, given: str | None) -> int:
         given = given or self.table.label_column
+        if not given and {"annotator", "annotationid"} <= set(self.keys):
+            # In Label Studio's flat exports, an imported label and the annotators' choice look alike.
+            return self._usual([[*(name for names in LABELS for name in names), "rating"]], "label")
         return self._named(given, "--label-column") if given else self._usual(LABELS, "label")
 
     def texts(self, options: ReadOptions) -> tuple[int, ...]:

@@ -130,4 +130,4 @@ def _samples(table: Table, columns: Columns, row: Row | None) -> str:
 
 
 def _lines(table: Table, lines: Sequence[int]) -> str:
-    return f"{table.unit}{'s' * (len(lines) > 1)} {listing(sorted(lines), 5)}"
+    return f"{table.unit}{'s' * (len(set(lines)) > 1)} {listing(sorted(set(lines)), 5)}"

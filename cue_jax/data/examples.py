@@ -89,7 +89,30 @@ def read_examples(
     elif not classes:
         classes = _own_classes(table, column, [row.label for row in kept], options, model_classes)
     examples = as_examples(table, kept, skipped, classes, options)
-    return dataclasses.replace(examples, spellings={}) if columns.choices else examples
+    if columns.choices:
+        return dataclasses.replace(examples, spellings={})
+    warn_of_doubtful_matches(examples, options.label_map)
+    return examples
+
+
+def warn_of_doubtful_matches(examples: Examples, label_map: str | None) -> None:
+    """Of a map's entry that may be mistyped, and of numbers that may count other classes than the model's."""
+    mapped = {
+        labelling.label_key(own): own for own, ours in labelling.parse_label_map(label_map).items() if ours != "-"
+    }
+    spelt = {labelling.label_key(label): index for label, index in sorted(examples.spellings.items())}
+    unmapped, classes = [key for key in spelt if key not in mapped], examples.classes
+    if unmapped and (unused := [repr(own) for key, own in mapped.items() if key not in spelt]):
+        warn(f"{examples.source} has no label {listing(unused)}, which --label-map names.")
+    names = set(map(labelling.label_key, classes))
+    positions = [f"{key}={classes[spelt[key]]}" for key in unmapped if key.isdecimal() and key not in names]
+    # With this many rows for each class, one is seldom absent by chance.
+    lacks_a_class = len(set(spelt.values())) < len(classes) <= len(examples) / 5
+    if positions and lacks_a_class and not labelling.are_nameless(classes):
+        warn(
+            f"{examples.source}: its numbers are read as {listing(positions)}, which leaves some of the model's "
+            f"{len(classes)} classes with no row. If they mean other classes, say so with --label-map."
+        )
 
 
 def as_examples(
@@ -114,7 +137,9 @@ def as_examples(
     require(usable or BROKEN in skipped, f"{table.name} has no usable row: {reasons}.")
     report_skipped(table, skipped, total)
     require(usable, f"{table.name} has no usable row: {reasons}.")
-    if gaps := [label for label in matches if label not in spellings and labelling.spells_missing(label)]:
+    if gaps := [
+        label for label in matches if label not in spellings and (labelling.spells_missing(label) or label == "None")
+    ]:
         warn(f"{table.name}: {listing(map(repr, gaps))} stands for no label. --label-map makes one a class.")
     numbers, texts, labels = zip(*usable, strict=True)
     return Examples(table.name, texts, np.array(labels), np.array(numbers), tuple(classes), skipped, spellings)

@@ -16,6 +16,8 @@ WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?(?:[eE][+-]?0+)?")
 # How R, pandas, SQL and Excel write a gap.
 _MISSING = re.compile(rf"nan|#?n/?a|<na>|null|\\n|{EXCEL_ERROR.pattern}", re.IGNORECASE)
 _VOTES = re.compile(r"\(([0-6]), ?6\)")
+# In Label Studio's flat exports.
+_RATING = re.compile(r'\[?\{"rating": ?"?(\d+)"?\}\]?')
 _NAMELESS = re.compile(r"LABEL_\d+")
 _FASTTEXT = "__label__"
 
@@ -56,6 +58,8 @@ def gold_label(cell: Any, column: str) -> tuple[str, str | None]:
     if isinstance(cell, str) and re.fullmatch(r"\d+(, ?\d+)+", cell.strip()) and simplified(column) == "labels":
         return "", SEVERAL
     text = label_text(cell)
+    if rating := _RATING.fullmatch(text):
+        return rating[1], None
     # TwitterPPDB: how many of six people called the pair a paraphrase.
     if votes := _VOTES.fullmatch(text):
         return ("", UNDECIDED) if votes[1] == "3" else (str(int(int(votes[1]) > 3)), None)
@@ -79,7 +83,10 @@ def parse_label_map(text: str | None) -> dict[str, str]:
         all(theirs.strip() and ours.strip() for theirs, _, ours in entries),
         f"--label-map should look like 'bad=NEGATIVE,good=POSITIVE', not {text!r}.",
     )
-    return {label_text(theirs): label_text(ours) for theirs, _, ours in entries}
+    mapped: dict[str, str] = {}
+    for theirs, ours in ((label_text(theirs), label_text(ours)) for theirs, _, ours in entries):
+        require(mapped.setdefault(theirs, ours) == ours, f"--label-map gives {theirs!r} two classes.")
+    return mapped
 
 
 def are_nameless(classes: Sequence[str]) -> bool:

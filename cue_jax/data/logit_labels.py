@@ -1,12 +1,13 @@
 """Matches the columns and the labels of saved logits to a model's classes."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from cue_jax.data.entries import counted
-from cue_jax.data.examples import Examples, LabelledRow, as_examples
-from cue_jax.data.labels import are_nameless, label_text, parse_label_map
+from cue_jax.data.examples import Examples, LabelledRow, as_examples, warn_of_doubtful_matches
+from cue_jax.data.labels import WHOLE, are_nameless, label_text, parse_label_map
 from cue_jax.data.logits import SavedLogits
 from cue_jax.data.masks import are_masks
 from cue_jax.data.matching import match_labels, named_classes
@@ -35,6 +36,13 @@ def labelled_logits(
     if logits is not saved.logits:
         rows = _by_column(rows, saved.classes, options)
     examples = as_examples(table, rows, {}, classes, options)
+    if logits is saved.logits:
+        warn_of_doubtful_matches(examples, options.label_map)
+    elif options.label_map:
+        # The map renames the columns too, so no other map could mend the labels' order.
+        examples = dataclasses.replace(examples, spellings={})
+        if all(WHOLE.fullmatch(label_text(cell)) for cell in saved.labels):
+            warn(f"{table.name}: its labels are read as positions among its own classes, {listing(saved.classes)}.")
     logits = logits[examples.rows]
     if ruled_out := int(are_masks(logits)[np.arange(len(logits)), examples.labels].sum()):
         warn(

@@ -90,7 +90,9 @@ def _from_file(source: Source, options: ReadOptions) -> SavedLogits:
             require_within(source.size_limit, source.name, size=sum(own.file_size for own in archive.zip.infolist()))
             arrays = {key: archive[key] for key in archive.files}
     except (ValueError, OSError, zipfile.BadZipFile) as error:
-        raise InputError(f"{source.name} is damaged, or holds more than plain arrays: {error}.") from error
+        raise InputError(
+            f"{source.name} is damaged, or holds more than plain arrays: {error}. Save names with `.astype(str)`."
+        ) from error
     return _from_arrays(source.name, arrays, options, first_row=1)
 
 

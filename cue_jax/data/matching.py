@@ -96,7 +96,9 @@ def _match_numbers(numbers: Mapping[str, int], matches: Mapping[str, Match], cla
         if set(numbers.values()) <= set(scale)
     ]
     if readings:
-        return readings[0] if readings[0] == readings[-1] else {}
+        # A map that moves one number onto another's position would merge the two.
+        merges = set(readings[0].values()) & {matches.get(label) for label in numbers}
+        return readings[0] if readings[0] == readings[-1] and not merges else {}
     # With `-1=NEGATIVE`, 1 can only be the class that is left.
     left = set(range(len(classes))) - set(matches.values())
     return open_ones if len(left) == 1 and set(open_ones.values()) == left else {}

@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 
 import cue_jax
+from cue_jax.data.logits import read_logits
 from tests.support import write_jsonl
 
 CLASSES = np.array(["cat", "dog", "eel"])
@@ -80,3 +81,8 @@ def test_the_warning_about_probabilities_is_kept_with_the_run(tmp_path):
 def test_labels_that_are_words_in_another_order_are_noticed():
     results = cue_jax.evaluate(logits={"logits": LOGITS, "labels": CLASSES[LABELS], "classes": CLASSES[::-1]})
     assert "--label-map 'cat=eel,dog=dog,eel=cat'" in results.metrics["warnings"][0]
+
+
+def test_one_row_of_logits_is_a_row(tmp_path):
+    (tmp_path / "one.jsonl").write_text('{"logits": [0.1, 1.2, 2.3]}')
+    assert read_logits(tmp_path / "one.jsonl", cue_jax.ReadOptions()).logits.shape == (1, 3)

@@ -90,3 +90,11 @@ def test_prodigys_choice_task_is_no_multiple_choice_question(read, texts):
     )
     assert rows(read(content, "db.jsonl")) == EXPECTED
     assert texts(None, "db.jsonl") == ["cold room", "snug room"]
+
+
+def test_a_flat_label_studio_export_gives_its_ratings_and_asks_between_two_labels(read):
+    flat = {"text": "Fine", "annotator": 1, "annotation_id": 7}
+    rated = json.dumps([flat | {"rating": [{"rating": own}]} for own in (2, 1)])
+    assert read(rated, "min.json", label_map="1=NEGATIVE,2=POSITIVE").labels.tolist() == [1, 0]
+    with pytest.raises(cue_jax.InputError, match=r"could be 'label'.*'sentiment'"):
+        read(json.dumps([flat | {"label": "NEGATIVE", "sentiment": "POSITIVE"}]), "min.json")

@@ -72,3 +72,19 @@ def test_excels_error_cells_are_gaps(read, tmp_path):
         workbook.active.append(row)
     workbook.save(tmp_path / "book.xlsx")
     assert read(None, "book.xlsx", None).skipped == {"no label": [3], "no text": [5]}
+
+
+@pytest.mark.parametrize(("label_map", "message"), [("1=good", "give each of 0, 2"), ("1=bad,1=good", "two classes")])
+def test_a_map_that_would_merge_numbers_or_contradicts_itself_is_refused(read, label_map, message):
+    with pytest.raises(cue_jax.InputError, match=message):
+        read(table("0 1 2"), classes=THREE, label_map=label_map)
+
+
+@pytest.mark.parametrize(
+    ("labels", "label_map", "warning"),
+    [("1 2", "1=bad,l2=good", "has no label 'l2'"), ("0 1 " * 10, None, "0=bad, 1=so-so"), ("0 1 2 " * 10, None, "")],
+)
+def test_a_mistyped_map_and_numbers_of_another_scale_are_pointed_out(read, caplog, labels, label_map, warning):
+    read(table(labels), classes=THREE, label_map=label_map)
+    assert warning in caplog.text
+    assert bool(warning) == any(record.levelname == "WARNING" for record in caplog.records)

@@ -54,6 +54,9 @@ def _unwrapped(value: Any, options: ReadOptions, suffix: str) -> list[Any]:
     """The records of a file that is one object: a list under a key, a table by columns, or one record."""
     if not isinstance(value, dict) or not value:
         return [value]
+    # A list of numbers there is one row's, and no column.
+    if isinstance(logits := value.get("logits"), list) and not any(isinstance(own, list) for own in logits):
+        return [value]
     columns, data = value.get("columns"), value.get("data")
     if isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
         return [dict(zip(map(str, columns), row, strict=False)) for row in data]
