@@ -42,7 +42,7 @@ def locate(name: files.PathLike) -> epath.Path:
     looks_local = name.startswith((".", "/", "~")) or name.count("/") > 1
     require(not looks_local, f"There is no folder {name}.")
 
-    import huggingface_hub
+    import huggingface_hub.utils
 
     had_bars = not huggingface_hub.utils.are_progress_bars_disabled()
     try:

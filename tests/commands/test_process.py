@@ -42,3 +42,12 @@ def test_a_signal_during_garbage_collection_still_stops_the_command(number, monk
         assert cli.run(["predict"]) == 128 + number
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.smoke
+def test_a_fresh_process_reaches_the_hubs_client():
+    """Its submodules load lazily, and in this process other tests have loaded them."""
+    process = start_command("predict", "--model", "team/absent", "--text", "Fine", env={"HF_HUB_OFFLINE": "1"})
+    messages = finish(process, 2)[1]
+    assert "did not provide it" in messages
+    assert "AttributeError" not in messages
