@@ -16,6 +16,7 @@ from cue_jax.calibration.plan import fitting_and_rule_rows, plan_for_rows
 from cue_jax.data.formats import memory
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows, open_table
+from cue_jax.data.repeats import fitted_hashes
 from cue_jax.errors import listing, require
 from cue_jax.model import Model, ModelLike, open_predictor
 from cue_jax.notices import warn
@@ -31,7 +32,8 @@ class CalibratedClassifier(ClassifierMixin, BaseEstimator):
     Args:
         model: A fine-tuned classifier: a folder, a hub name or a `Model`. Clones share a `Model`'s weights.
         calibrator: "auto", "temperature", "matrix", "probe", or a `Calibrator` of your own.
-        max_risk: Set some rows aside for a rule that keeps the error among the answers within this share.
+        max_risk: Set some rows aside for a rule that keeps the error among the answers within this share. The
+            model then also refuses unfamiliar texts.
         assurance: The chance, over the draw of the labelled rows, that this limit holds.
         coverage: Set some rows aside for label sets that hold the true label at this rate.
         seed: Fixes the cut and the folds.
@@ -79,7 +81,12 @@ class CalibratedClassifier(ClassifierMixin, BaseEstimator):
         encoded = [encode(predictor.network, examples[rows], plan.features) for rows in parts]
         warn_of_truncation(predictor.network, *encoded)
         calibration = fit(
-            predictor.calibration, plan, *(part.labelled for part in encoded), guarantees=guarantees, seed=self.seed
+            predictor.calibration,
+            plan,
+            *(part.labelled for part in encoded),
+            guarantees=guarantees,
+            fitted_on=fitted_hashes(encoded[0].examples.texts),
+            seed=self.seed,
         )
         for warning in calibration.warnings:
             warn(warning)

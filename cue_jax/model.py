@@ -1,6 +1,6 @@
 """A model in memory, for notebooks and programs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -53,8 +53,12 @@ class Model:
     pair, or a `(context, choice, choice, …)` question.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    def __init__(self, predictor: Predictor, _reported: Mapping[str, Any] | None = None) -> None:
+        self._predictor, self._reported = predictor, _reported
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The reported rows hold users' texts, and stay behind."""
+        return Model, (self._predictor,)
 
     def __repr__(self) -> str:
         return f"Model({self._name!r}, labels={self.labels}, method={self._predictor.calibration.method!r})"
@@ -132,7 +136,7 @@ class Model:
         """
         explainer, reading = Explainer(self._predictor, method, shortlist, alpha, layer), reading or ReadOptions()
         table = _table(texts, reading)
-        return Explanations((own for _, own in explainer.by_row(table, reading)), table.index)
+        return Explanations((own for _, own in explainer.by_row(table, reading)), table.index, table.header)
 
     def features(self, texts: Rows) -> np.ndarray:
         """Encode rows as the vectors that the head and a plug-in read.

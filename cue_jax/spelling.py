@@ -8,9 +8,9 @@ from collections.abc import Iterator
 _READING = "text-column|pair-column|label-column|label-map|separator|encoding|quoting|header|sheet|size-limit"
 _OTHERS = (
     r"data\.[a-z]+|model|data|logits|out|calibrator|max-risk|assurance|coverage|seed|method|shortlist|alpha|layer|rows"
-    "|tensorboard"
+    "|tensorboard|per-class|class-risk|class-weights|unfamiliar|sample"
 )
-_VALUE = r"True|False|[\d.]*\d|'[^']*'|(?P<word>temperature|matrix|verified|none)|FILE|NAME"
+_VALUE = r"True|False|None|[\d.]*\d|'[^']*'|(?P<word>temperature|matrix|verified|none)|FILE|NAME"
 # The first branch passes over quoted text, which is the user's own.
 _PIECES = re.compile(
     r"(?<!\w)'[^']*'|`cue-jax (?P<command>\w+)`"

@@ -1,7 +1,7 @@
 """Measures scored splits and writes the results: the end of `train`, `calibrate` and `evaluate`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.assessment import highlights
+from cue_jax.assessment.classes import by_class
+from cue_jax.assessment.saved_splits import write_splits
 from cue_jax.assessment.scoring import Encoded, Scored
+from cue_jax.calibration.rule_setting import other_limits
 from cue_jax.calibration.state import RAW, Calibration
-from cue_jax.data.writing import write_records
 from cue_jax.devices import hosts
 from cue_jax.model import Model
 from cue_jax.notices import kept_warnings, warn
@@ -45,6 +47,7 @@ def assess(
     seed: int,
     model: str | None = None,
     not_held_out: Sequence[str] = (),
+    explains: bool = True,
 ) -> Results:
     """With a folder, the results are written to it. `not_held_out` names the rules that the test rows set."""
     calibration, test, has_fitted = predictor.calibration, splits["test"], command != "evaluate"
@@ -57,23 +60,23 @@ def assess(
         "calibration": calibration.to_json(),
         "warnings": kept_warnings(),
         "not_held_out": list(not_held_out),
+        "limits": other_limits(calibration),
         "splits": {name: _measure(split, calibration, seed) for name, split in splits.items()},
     }
     probabilities, doubts = test.decisions["probabilities"], []
-    if has_fitted and predictor.optional_network:
+    if has_fitted and explains and predictor.optional_network:
         doubts = highlights.least_sure(predictor, test.examples, probabilities, test.logits[RAW])
     details = Details(
         errors=highlights.confident_errors(test.examples, probabilities),
         doubts=doubts,
         doubt_words=highlights.doubt_words(doubts),
         rows={name: (split.decisions["probabilities"], split.examples.labels) for name, split in splits.items()},
-        model=Model(predictor),
+        model=Model(predictor, splits if has_fitted else None),
     )
 
     def write() -> None:
         assert folder is not None
-        for name, split in splits.items() if has_fitted else ():
-            write_records(folder / run_folder.PREDICTIONS / f"{name}.jsonl", _records(split))
+        write_splits(folder, splits if has_fitted else {})
         files.write_text(folder / run_folder.REPORT, report_page(metrics, details))
         files.write_json(folder / run_folder.METRICS, metrics)
 
@@ -82,45 +85,20 @@ def assess(
     return Results(metrics, None if folder is None else os.fspath(folder), details)
 
 
-def _records(split: Scored) -> Iterator[dict[str, Any]]:
-    examples, classes, probabilities = split.examples, split.examples.classes, split.decisions["probabilities"]
-    for index, texts in enumerate(examples.texts):
-        yield {
-            "row": int(examples.rows[index]),
-            "texts": texts,
-            "true": classes[examples.labels[index]],
-            "logits": split.logits[RAW][index].tolist(),
-            "probabilities": dict(zip(classes, probabilities[index].round(8).tolist(), strict=True)),
-        }
-
-
 def _measure(split: Scored, calibration: Calibration, seed: int) -> dict[str, Any]:
     examples, labels, raw = split.examples, split.examples.labels, split.logits[RAW].argmax(-1)
-    predicted, confidence = split.decisions["label"], split.decisions["probabilities"].max(-1)
-
-    def mean(values: np.ndarray) -> float | None:
-        return float(values.mean()) if len(values) else None
-
     methods = summarise(split.logits, labels, seed)
     for method, logits in split.logits.items():
-        methods[method]["labels_kept"] = mean(logits.argmax(-1) == raw)
+        methods[method]["labels_kept"] = float((logits.argmax(-1) == raw).mean())
     return {
         "source": examples.source,
         "n": len(labels),
+        "answers_only": examples.are_answers,
         "skipped": sum(map(len, examples.skipped.values())),
         "skipped_by_reason": {reason: len(lines) for reason, lines in examples.skipped.items()},
         "truncated": int(split.truncated.sum()),
         "methods": methods,
         "accuracy_bounds": rate_interval(int((raw == labels).sum()), len(labels)),
-        "by_class": {
-            name: {
-                "rows": int((labels == index).sum()),
-                "predicted": int((predicted == index).sum()),
-                "recall": mean(predicted[labels == index] == index),
-                "precision": mean(labels[predicted == index] == index),
-                "confidence": mean(confidence[predicted == index]),
-            }
-            for index, name in enumerate(examples.classes)
-        },
+        "by_class": by_class(split.decisions, labels, examples.classes),
         **{own.rule.name: own.rule.measure(split.decisions, labels) for own in calibration.rules},
     }

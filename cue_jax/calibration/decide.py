@@ -1,15 +1,18 @@
 """From evidence to what is said of each row. Whatever predicts, explains, measures or exports goes through here."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from cue_jax.calibration import novelty
 from cue_jax.calibration.calibrator import FittedCalibrator
-from cue_jax.calibration.evidence import Evidence, over_rows, with_features
-from cue_jax.calibration.rule import Decisions, FittedRule
+from cue_jax.calibration.evidence import Evidence
+from cue_jax.calibration.novelty import Novelty
+from cue_jax.calibration.rule import Decisions, FittedRule, applied
+from cue_jax.data.chunks import in_chunks
 
 
 class Policy(NamedTuple):
@@ -17,36 +20,44 @@ class Policy(NamedTuple):
 
     calibrator: FittedCalibrator | None = None
     rules: tuple[FittedRule, ...] = ()
+    novelty: Novelty | None = None
+
+    @property
+    def calibrator_features(self) -> tuple[str, ...]:
+        return () if self.calibrator is None else self.calibrator.calibrator.features
 
     @property
     def features(self) -> tuple[str, ...]:
-        return () if self.calibrator is None else self.calibrator.calibrator.features
+        return tuple(dict.fromkeys(self.calibrator_features + (novelty.FEATURES if self.novelty else ())))
 
     def logits(self, evidence: Evidence) -> Array:
         return evidence.logits if self.calibrator is None else self.calibrator(evidence)
 
 
 def decide(policy: Policy, evidence: Evidence) -> dict[str, Array]:
-    """Each row's "label", "probabilities" and "abstain", and whatever else the rules give. It is pure JAX."""
-    evidence = evidence._replace(logits=policy.logits(evidence))
-    probabilities = jax.nn.softmax(evidence.logits.astype(float))
-    decisions = {"label": probabilities.argmax(-1), "probabilities": probabilities}
-    abstain = jnp.zeros(len(probabilities), bool)
-    for fitted in policy.rules:
-        decisions |= fitted.rule.apply(fitted.weights, probabilities, evidence)
-        abstain |= decisions.pop("abstain", False)
-    return decisions | {"abstain": abstain}
-
-
-_decide = jax.jit(decide)
+    """Each row's "label", "probabilities", "abstain" and "novelty", and whatever the rules give. It is pure JAX."""
+    scores = policy.novelty(evidence) if policy.novelty and novelty.can_score(evidence) else {}
+    return _ruled(policy.rules, {"logits": policy.logits(evidence), **scores})
 
 
 def decide_rows(policy: Policy, evidence: Evidence) -> Decisions:
-    """`decide` for any number of rows, in float64, where confident rows do not all round to 1."""
-    if policy.calibrator is not None:
-        # The calibrator runs apart, in float32 as when it was measured: 64 bits would change its random numbers.
-        evidence = evidence._replace(logits=policy.calibrator.logits(evidence))
+    """`decide` for any number of rows."""
+    # These run apart, in float32 as when they were measured: 64 bits would change a calibrator's random numbers.
+    logits = evidence.logits if policy.calibrator is None else policy.calibrator.logits(evidence)
+    scores = policy.novelty.of_rows(evidence) if policy.novelty and novelty.can_score(evidence) else {}
+    return rule_rows(policy.rules, {"logits": logits, **scores})
+
+
+def rule_rows(rules: tuple[FittedRule, ...], scores: dict[str, np.ndarray]) -> Decisions:
+    """From calibrated "logits" and any "novelty", in float64, where confident rows do not all round to 1."""
     # A TPU has no float64 of its own.
     device = jax.local_devices(backend="cpu")[0] if jax.default_backend() == "tpu" else None
     with jax.enable_x64(True), jax.default_device(device):
-        return over_rows(functools.partial(_decide, Policy(None, policy.rules)), with_features(evidence, ()))
+        return in_chunks(functools.partial(_ruled, rules), scores)
+
+
+@jax.jit
+def _ruled(rules: tuple[FittedRule, ...], scores: dict[str, Any]) -> dict[str, Array]:
+    probabilities = jax.nn.softmax(scores["logits"].astype(float))
+    decisions = {"label": probabilities.argmax(-1), "confidence": probabilities.max(-1), "probabilities": probabilities}
+    return applied(rules, decisions | {name: values for name, values in scores.items() if name != "logits"})

@@ -7,14 +7,16 @@ import numpy as np
 
 from cue_jax.calibration.calibrator import Context, Weights, fit_calibrator
 from cue_jax.calibration.calibrators.plugin import PluginCalibrator
-from cue_jax.calibration.catalogue import rules_for
 from cue_jax.calibration.choice import OutOfFold, clearly_better, out_of_fold, simplest_unbeaten
 from cue_jax.calibration.decide import decide_rows
 from cue_jax.calibration.evidence import LabelledEvidence
 from cue_jax.calibration.guarantees import Guarantees
+from cue_jax.calibration.kept_rows import Calibrated, KeptRows
+from cue_jax.calibration.novelty import can_score, fit_novelty
 from cue_jax.calibration.plan import Plan
-from cue_jax.calibration.rule import Calibrated, FittedRule
+from cue_jax.calibration.rule_setting import with_rules
 from cue_jax.calibration.state import TEMPERATURE, Calibration
+from cue_jax.data.cutting import cut
 from cue_jax.errors import listing
 from cue_jax.functional.temperature import HIGHEST
 from cue_jax.methods.plugin import Plugin
@@ -32,13 +34,15 @@ def fit(
     guarantees: Guarantees | None = None,
     train_plugin: Callable[[Plugin], Weights] | None = None,
     plugin_has_own_rows: bool = False,
+    fitted_on: np.ndarray | None = None,
     seed: int = 0,
 ) -> Calibration:
     """Fit the plan's calibrators and choose one on `fitting`, then set the rules on `rule_rows`.
 
+    Without `guarantees` it is only for measuring, and gets no novelty and keeps no rows.
     A plug-in takes too long to train for each fold, so it can be chosen only if other rows trained it.
     """
-    context, calibration = Context(seed, fitting.groups, (blank.texts_per_row or 1) > 2, train_plugin), blank
+    context, calibration = Context(seed, fitting.groups, blank.of_choices, train_plugin), blank
     for calibrator in plan.calibrators:
         calibration = calibration.with_calibrator(fit_calibrator(calibrator, fitting, context))
     if plan.plugin is not None:
@@ -50,18 +54,19 @@ def fit(
         calibration = _choose(calibration, unseen, plan.plugin if plugin_has_own_rows else None)
     else:
         # The rules look for a threshold among the confidences to expect, and a fit is too sure of its own rows.
-        flexible = [own for own in plan.calibrators[1:] if rule_rows is not None]
+        flexible = [own for own in plan.calibrators[1:] if guarantees is not None]
         unseen = out_of_fold(flexible, fitting, context) if flexible else OutOfFold(fitting, {})
         calibration = dataclasses.replace(calibration, method=plan.method)
     warnings = filter(
         None, [_about_temperature(calibration, fitting), _about_absent_classes(calibration, fitting, context)]
     )
     calibration = dataclasses.replace(calibration, rows={"fit": len(fitting.labels)}, warnings=tuple(warnings))
-    return (
-        calibration
-        if rule_rows is None or guarantees is None
-        else _with_rules(calibration, unseen, rule_rows, guarantees)
-    )
+    if guarantees is None:
+        return calibration
+    calibration = _with_kept_rows(calibration, fitting, unseen, rule_rows, fitted_on, seed)
+    if rule_rows is None:
+        return calibration
+    return with_rules(calibration, guarantees, has_model=can_score(fitting.evidence))
 
 
 def _choose(calibration: Calibration, unseen: OutOfFold, plugin: Plugin | None) -> Calibration:
@@ -76,18 +81,31 @@ def _choose(calibration: Calibration, unseen: OutOfFold, plugin: Plugin | None) 
     return dataclasses.replace(calibration, method=simplest_unbeaten(candidates, rows), choice=losses)
 
 
-def _with_rules(
-    calibration: Calibration, unseen: OutOfFold, rule_rows: LabelledEvidence, guarantees: Guarantees
+def _with_kept_rows(
+    calibration: Calibration,
+    fitting: LabelledEvidence,
+    unseen: OutOfFold,
+    rule_rows: LabelledEvidence | None,
+    fitted_on: np.ndarray | None,
+    seed: int,
 ) -> Calibration:
-    expected = unseen.logits.get(calibration.method)
-    if expected is None:
-        expected = calibration.calibrators[calibration.method].logits(unseen.rows.evidence)
-    fitting = Calibrated(probabilities_of(expected), unseen.rows.labels)
-    setting = Calibrated(decide_rows(calibration.policy, rule_rows.evidence)["probabilities"], rule_rows.labels)
-    rules = tuple(FittedRule(rule, rule.fit(fitting, setting)) for rule in rules_for(guarantees))
-    shortfalls = filter(None, (own.rule.shortfall(own.weights) for own in rules))
-    rows = {**calibration.rows, "rules": len(rule_rows.labels)}
-    return dataclasses.replace(calibration, rules=rules, rows=rows, warnings=(*calibration.warnings, *shortfalls))
+    """And with the novelty, whose scale is those rows."""
+    logits = unseen.logits.get(calibration.method)
+    if logits is None:
+        logits = calibration.calibrators[calibration.method].logits(unseen.rows.evidence)
+    expected = Calibrated.of(probabilities_of(logits), unseen.rows.labels)
+    if rule_rows is not None:
+        calibration = dataclasses.replace(calibration, novelty=fit_novelty(fitting, rule_rows.evidence))
+        decisions = decide_rows(calibration.policy, rule_rows.evidence)
+        held_out = Calibrated.of(decisions["probabilities"], rule_rows.labels, decisions.get("novelty"))
+        return dataclasses.replace(calibration, kept=KeptRows(held_out, rule_rows.groups, expected, fitted_on))
+    if len(set(unseen.rows.groups)) < 2:
+        return calibration
+    shaping, scaling = cut(unseen.rows.groups, (0.5, 0.5), seed, unseen.rows.labels)
+    ordinary = unseen.rows.select(scaling)
+    novelty = fit_novelty(unseen.rows.select(shaping), ordinary.evidence)
+    held_out = expected.select(scaling)._replace(novelty=novelty and novelty.of_rows(ordinary.evidence)["novelty"])
+    return dataclasses.replace(calibration, novelty=novelty, kept=KeptRows(held_out, ordinary.groups, None, fitted_on))
 
 
 def _about_temperature(calibration: Calibration, fitting: LabelledEvidence) -> str | None:

@@ -1,8 +1,12 @@
 """What a calibrated model should guarantee."""
 
 import dataclasses
+from typing import Literal
 
+from cue_jax.data.class_values import as_option, named_values
 from cue_jax.errors import require
+
+_USUAL_GATE = 0.01
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,12 +19,37 @@ class Guarantees:
     """The chance, over the draw of the labelled rows, that the limit on risk holds."""
     coverage: float | None = None
     """Also give label sets that hold the true label at this rate, such as 0.9."""
+    per_class: bool = False
+    """Hold the limit within each predicted class, and make label sets cover each true class."""
+    class_risk: str | None = None
+    """Stricter limits for some predicted classes, such as 'fraud=0.01,legal=0.02'."""
+    unfamiliar: float | Literal["auto"] | None = "auto"
+    """Refuse the strangest texts, at the cost of this share of ordinary rows. None: refuse none.
+    auto: 0.01, unless the model never abstains."""
 
     def __post_init__(self) -> None:
-        for name, value in dataclasses.asdict(self).items():
-            flag = "--" + name.replace("_", "-")
-            require(value is None or 0 < value < 1, f"{flag} is a fraction above 0 and below 1, not {value}.")
+        object.__setattr__(self, "class_risk", as_option(self.class_risk))
+        shares = {"max-risk": self.max_risk, "assurance": self.assurance, "coverage": self.coverage}
+        for flag, value in (shares | {"unfamiliar": self.gate}).items():
+            require(
+                value is None or (not isinstance(value, str) and 0 < value < 1),
+                f"--{flag} is a fraction above 0 and below 1, not {value}.",
+            )
+        require(not self.per_class or self.max_risk or self.coverage, "--per-class needs --max-risk or --coverage.")
+        for name, limit in named_values(self.class_risk, "--class-risk") if self.class_risk else ():
+            require(
+                self.max_risk is not None and 0 < limit <= self.max_risk,
+                f"--class-risk gives {name!r} the limit {limit:g}, which should be above 0 and within --max-risk, "
+                f"now {self.max_risk}.",
+            )
+
+    @property
+    def gate(self) -> float | None:
+        """The share of ordinary rows to refuse as unfamiliar."""
+        if self.unfamiliar == "auto":
+            return None if self.max_risk is None else _USUAL_GATE
+        return self.unfamiliar
 
     @property
     def asked(self) -> bool:
-        return self.max_risk is not None or self.coverage is not None
+        return self.max_risk is not None or self.coverage is not None or self.gate is not None

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from cue_jax.calibration import novelty
 from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.catalogue import CALIBRATORS
@@ -35,8 +36,9 @@ class Plan:
 
     @property
     def features(self) -> tuple[str, ...]:
-        """What the calibrators read."""
-        return tuple({name: None for calibrator in self.calibrators for name in calibrator.features})
+        """What the calibrators read, and the novelty."""
+        read = [name for calibrator in self.calibrators for name in calibrator.features]
+        return tuple(dict.fromkeys([*read, *novelty.FEATURES]))
 
 
 def only_temperature(*, plain: bool = False, plugin: Plugin | None = None) -> Plan:
@@ -46,13 +48,15 @@ def only_temperature(*, plain: bool = False, plugin: Plugin | None = None) -> Pl
     )
 
 
-def fitting_share(rows: int, guarantees: Guarantees) -> float:
-    """A half. Of a small file the rules get more, as they would otherwise often answer nothing."""
-    return min(0.5, max(rows - _RULE_ROWS_WANTED, _FITTING_ROWS_WANTED) / rows) if guarantees.asked else 0.5
+def fitting_share(rows: int, guarantees: Guarantees, classes: int = 1) -> float:
+    """A half. Of a small file, or for a threshold in each class, the rules get more, or they would answer little."""
+    share = min(0.5, max(rows - _RULE_ROWS_WANTED, _FITTING_ROWS_WANTED) / rows) if guarantees.asked else 0.5
+    left = max(rows - classes * 2 * _RULE_ROWS_WANTED, rows / 3, _FITTING_ROWS_WANTED)
+    return min(share, left / rows) if guarantees.per_class else share
 
 
 def fitting_and_rule_rows(examples: Examples, guarantees: Guarantees, seed: int) -> list[np.ndarray]:
-    share = fitting_share(len(examples), guarantees)
+    share = fitting_share(len(examples), guarantees, len(examples.classes))
     return partition(examples.texts, (share, 1 - share), seed, examples.source, examples.labels)
 
 

@@ -2,48 +2,42 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from cue_jax.calibration.calibrator import Weights
-from cue_jax.calibration.evidence import Evidence
+from cue_jax.calibration.kept_rows import Calibrated
 
 # Arrays by name, each with one entry a row.
 Decisions = Mapping[str, Any]
 
 
-class Calibrated(NamedTuple):
-    """Labelled rows, with their calibrated probabilities."""
-
-    probabilities: np.ndarray
-    labels: np.ndarray
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rule(abc.ABC):
-    """The instance holds what was asked for. The weights are JSON numbers, stored beside it under `name`."""
+    """The instance holds what was asked for. The weights are JSON numbers or lists, stored beside it under `name`."""
 
     name: ClassVar[str]
+    # If so, its guarantee is about the familiar rows, and it reads no more of a row than `Calibrated.decisions`.
+    abstains: ClassVar[bool] = False
 
     @abc.abstractmethod
     def fit(self, fitting_rows: Calibrated, rule_rows: Calibrated) -> Weights:
         """The fitting rows may shape the search in any way. The guarantee rests on the rule rows alone."""
 
     @abc.abstractmethod
-    def apply(self, weights: Weights, probabilities: Array, evidence: Evidence) -> dict[str, Array]:
-        """Pure JAX. A row abstains if any rule gives "abstain" for it."""
+    def apply(self, weights: Weights, decisions: Decisions) -> dict[str, Any]:
+        """Pure JAX, on weights that are arrays with NaN for None. A row abstains if any rule gives "abstain" for it."""
 
     @abc.abstractmethod
     def measure(self, decisions: Decisions, labels: np.ndarray) -> dict[str, Any]:
         """How the rule did on labelled rows, for `metrics.json`."""
 
     @abc.abstractmethod
-    def shortfall(self, weights: Weights) -> str | None:
+    def shortfall(self, weights: Weights, classes: Sequence[str]) -> str | None:
         """A warning, if the rows could not give what was asked for."""
 
 
@@ -52,6 +46,18 @@ class Rule(abc.ABC):
 class FittedRule:
     rule: Rule = dataclasses.field(metadata={"static": True})
     weights: Weights
+
+    def as_arrays(self) -> "FittedRule":
+        return FittedRule(self.rule, {name: np.asarray(value, float) for name, value in self.weights.items()})
+
+
+def applied(rules: Sequence[FittedRule], decisions: Decisions) -> dict[str, Any]:
+    """The decisions, with "abstain" and whatever else the rules give."""
+    decisions, abstain = dict(decisions), decisions["label"] < 0
+    for fitted in rules:
+        decisions |= fitted.rule.apply(fitted.weights, decisions)
+        abstain = abstain | decisions.pop("abstain", False)
+    return decisions | {"abstain": abstain}
 
 
 def loosened(cut_off: Any, dtype: Any) -> Any:

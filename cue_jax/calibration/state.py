@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from cue_jax.calibration import novelty
 from cue_jax.calibration.calibrator import FittedCalibrator, Weights
 from cue_jax.calibration.calibrators.plugin import PluginCalibrator
 from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.catalogue import RULES
 from cue_jax.calibration.decide import Policy
 from cue_jax.calibration.evidence import Evidence
+from cue_jax.calibration.kept_rows import KeptRows
+from cue_jax.calibration.novelty import Novelty
 from cue_jax.calibration.rule import FittedRule
+from cue_jax.calibration.rules.unfamiliar import Unfamiliar
 from cue_jax.methods.plugin import Plugin
 
 RAW, TEMPERATURE = "raw", Temperature.name
@@ -27,6 +31,8 @@ class Calibration:
     # Every one that was fitted, by name, so that reports can compare them.
     calibrators: Mapping[str, FittedCalibrator] = dataclasses.field(default_factory=dict)
     rules: tuple[FittedRule, ...] = ()
+    novelty: Novelty | None = None
+    kept: KeptRows | None = None
     # If `auto` picked the method: each candidate's NLL on rows that did not fit it.
     choice: Mapping[str, float] = dataclasses.field(default_factory=dict)
     ood_temperature: float | None = None
@@ -38,12 +44,22 @@ class Calibration:
 
     @property
     def policy(self) -> Policy:
-        return Policy(None if self.method == RAW else self.calibrators[self.method], self.rules)
+        calibrator = None if self.method == RAW else self.calibrators[self.method]
+        return Policy(calibrator, tuple(own.as_arrays() for own in self.rules), self.novelty)
+
+    @property
+    def of_choices(self) -> bool:
+        return (self.texts_per_row or 1) > 2
+
+    @property
+    def has_gate(self) -> bool:
+        return any(isinstance(own.rule, Unfamiliar) and own.weights["max_novelty"] for own in self.rules)
 
     @property
     def features(self) -> tuple[str, ...]:
-        """What any of the calibrators reads."""
-        return tuple({name: None for own in self.calibrators.values() for name in own.calibrator.features})
+        """What any of the calibrators reads, or the novelty."""
+        read = [name for own in self.calibrators.values() for name in own.calibrator.features]
+        return tuple(dict.fromkeys([*read, *(novelty.FEATURES if self.novelty else ())]))
 
     @property
     def temperature(self) -> float | None:
@@ -78,7 +94,7 @@ class Calibration:
         }
 
     def to_json(self) -> dict[str, Any]:
-        rules = {own.rule.name: dataclasses.asdict(own.rule) | own.weights for own in self.rules}
+        rules = {own.rule.name: _as_json(dataclasses.asdict(own.rule)) | own.weights for own in self.rules}
         plugin = self.plugin and {"name": self.plugin[0].name, "settings": dataclasses.asdict(self.plugin[0])}
         return {
             "classes": list(self.classes),
@@ -90,6 +106,8 @@ class Calibration:
                 name: {"settings": dataclasses.asdict(own.calibrator), "sha256": checksum(own.weights)}
                 for name, own in self.other_calibrators.items()
             },
+            "novelty": self.novelty and {"sha256": checksum(self.novelty._asdict())},
+            "kept_rows": self.kept and {"sha256": checksum(self.kept.to_arrays())},
             "choice": dict(self.choice),
             **{name: rules.get(name) for name in RULES},
             "max_length": self.max_length,
@@ -97,6 +115,10 @@ class Calibration:
             "rows": dict(self.rows),
             "warnings": list(self.warnings),
         }
+
+
+def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in settings.items()}
 
 
 def fixed_temperature(value: float) -> FittedCalibrator:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from cue_jax.cli.process import collect_garbage_seldom
 from cue_jax.cli.signals import leave_the_other_hosts, signal_behind, signals_unwind
-from cue_jax.errors import InputError, Interrupted, TrainingError, suggestion
+from cue_jax.errors import InputError, Interrupted, TrainingError, require, suggestion
 from cue_jax.spelling import with_flags
 
 COMMANDS = {
@@ -21,9 +21,12 @@ COMMANDS = {
     "evaluate": "Measure accuracy and calibration on labelled rows.",
     "predict": "Give each row a label, probabilities and an abstain decision.",
     "explain": "Find the words behind each row's uncertainty.",
+    "monitor": "Check whether unlabelled rows have shifted from the calibration rows.",
     "sweep": "Compare methods over seeds, and write tables and figures.",
     "export": "Write a Hugging Face folder that PyTorch loads.",
 }
+# Of a repeated flag, the parser would keep only the last.
+_LISTS = ("--class-risk", "--class-weights")
 USAGE = "\n".join(
     [
         "usage: cue-jax COMMAND [OPTIONS]\n",
@@ -35,7 +38,7 @@ USAGE = "\n".join(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Exits with 0, with 2 for a wrong call or bad input, 1 for a failed run, or 128 + N after signal N."""
+    """Exits with 0, 1 for a failed run, 2 for a wrong call or bad input, 3 for a shift, or 128 + N after signal N."""
     collect_garbage_seldom()
     code = run(sys.argv[1:] if arguments is None else arguments)
     leave_the_other_hosts(code)
@@ -60,8 +63,11 @@ def run(arguments: Sequence[str]) -> int:
         try:
             if command not in COMMANDS:
                 raise InputError(f"There is no command {command!r}. {suggestion(command, COMMANDS)}")
+            for flag in _LISTS:
+                times = sum(word.partition("=")[0].replace("_", "-") == flag for word in rest)
+                require(times < 2, f"Give {flag} once, with commas between its classes.")
             module = importlib.import_module("cue_jax.cli.training" if command == "train" else "cue_jax.cli.commands")
-            module.run(command, rest)
+            return module.run(command, rest) or 0
         except BrokenPipeError:
             # The reader, such as `head`, has all that it wants. Python would fail again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

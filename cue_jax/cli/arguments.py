@@ -81,7 +81,8 @@ class Calibrate:
     model: Text = None
     """A fine-tuned classifier: a run folder, a Hugging Face folder or a hub name."""
     data: Text = None
-    """Labelled rows that the model was not trained on: CSV, TSV, JSON, JSON Lines, xlsx or Parquet."""
+    """Labelled rows that the model was not trained on: CSV, TSV, JSON, JSON Lines, xlsx or Parquet.
+    Without them, a run folder gets new rules from the rows that it kept."""
     logits: Text = None
     """In place of --model and --data: any model's logits and labels, as JSON Lines or .npz."""
     out: str
@@ -105,7 +106,7 @@ class Evaluate:
     logits: Text = None
     """In place of --data: any model's logits and labels, as JSON Lines or .npz."""
     out: Text = None
-    """A folder for metrics.json and report.html."""
+    """A folder for metrics.json, report.html and label_review.csv, which ranks the likely wrong labels."""
     dropout: Dropout
     reading: ReadOptions
     running: Running
@@ -154,6 +155,25 @@ class Explain:
     rows: int = 200
     """How many rows each faithfulness test uses."""
     typed: Typed
+    reading: ReadOptions
+    running: Running
+    hosts: Cluster
+
+
+@_options
+class Monitor:
+    """Check whether unlabelled rows have shifted from the calibration rows. Exits with 3 if so."""
+
+    model: str
+    """A run folder, or an export of one."""
+    data: Text = None
+    """CSV, TSV, JSON, JSON Lines, xlsx, Parquet, or plain text with a row a line."""
+    logits: Text = None
+    """In place of --data: saved logits, which have no novelty and so show fewer shifts."""
+    out: Text = None
+    """A folder for monitor.json, report.html and to_label.csv, a random sample of the answered rows."""
+    sample: int = 200
+    """How many rows to_label.csv holds at most."""
     reading: ReadOptions
     running: Running
     hosts: Cluster

@@ -10,13 +10,15 @@ from cue_jax.cli.start import start
 from cue_jax.config.cluster import Cluster
 from cue_jax.errors import require
 
+_SHIFTED = 3
 
-def run(command: str, given: Sequence[str]) -> None:
+
+def run(command: str, given: Sequence[str]) -> int | None:
     kind, action = _COMMANDS[command]
     parsed = tyro.cli(
         kind, args=given, prog=f"cue-jax {command}", config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
     )
-    action(parsed, start(getattr(parsed, "hosts", Cluster())))
+    return action(parsed, start(getattr(parsed, "hosts", Cluster())))
 
 
 def _calibrate(given: arguments.Calibrate, shows: bool) -> None:
@@ -84,6 +86,18 @@ def _explain(given: arguments.Explain, shows: bool) -> None:
             console.print(in_terminal(explanation, "" if typed else f"Row {number}. "), "")
 
 
+def _monitor(given: arguments.Monitor, shows: bool) -> int:
+    from cue_jax.report.finding import Finding
+    from cue_jax.report.terminal import show_verdict
+    from cue_jax.workflows.monitor import monitor
+
+    options = {"sample": given.sample, "reading": given.reading, **vars(given.running)}
+    found = monitor(given.model, given.data, out=given.out, logits=given.logits, **options)
+    if shows:
+        show_verdict((Finding(**own) for own in found["verdict"]), given.out)
+    return _SHIFTED if found["shifted"] else 0
+
+
 def _sweep(given: arguments.Sweep, shows: bool) -> None:
     from cue_jax.report import terminal
     from cue_jax.workflows.sweep import sweep
@@ -106,6 +120,7 @@ _COMMANDS: dict[str, tuple[Any, Any]] = {
     "evaluate": (arguments.Evaluate, _evaluate),
     "predict": (arguments.Predict, _predict),
     "explain": (arguments.Explain, _explain),
+    "monitor": (arguments.Monitor, _monitor),
     "sweep": (arguments.Sweep, _sweep),
     "export": (arguments.Export, _export),
 }

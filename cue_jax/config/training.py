@@ -10,6 +10,7 @@ import tyro
 
 from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.guarantees import Guarantees
+from cue_jax.data.class_values import as_option
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.splits import Data
 from cue_jax.errors import require
@@ -47,6 +48,8 @@ class Config:
     plugin: Plugin | None = None
     calibrator: str | Calibrator = "auto"
     """auto, temperature, matrix, probe, or the plug-in's name. Only temperature is sure to change no label."""
+    class_weights: str | None = None
+    """For imbalanced data: 'balanced' gives every class the same weight in all, or name some, as in 'fraud=5'."""
     epochs: int = 3
     """The most passes over the training split."""
     patience: int | None = 2
@@ -82,6 +85,7 @@ class Config:
     def __post_init__(self) -> None:
         # A path, or a loaded Model, stands for its name.
         object.__setattr__(self, "model", getattr(self.model, "_name", None) or os.fspath(self.model))
+        object.__setattr__(self, "class_weights", as_option(self.class_weights))
         for name in ("epochs", "patience", "batch_size", "accumulation", "learning_rate", "clip_norm"):
             require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be above 0.")
         choices = {
@@ -103,7 +107,8 @@ def describe(settings: Any) -> Any:
     if not dataclasses.is_dataclass(settings):
         return json.loads(json.dumps(settings, default=repr))
     kind = {"kind": type(settings).__name__} if isinstance(settings, Objective | Plugin | Calibrator) else {}
-    return kind | {field.name: describe(getattr(settings, field.name)) for field in dataclasses.fields(settings)}
+    names = [field.name for field in dataclasses.fields(settings) if not field.metadata.get("derived")]
+    return kind | {name: describe(getattr(settings, name)) for name in names}
 
 
 def changed(settings: Any) -> Any:

@@ -49,7 +49,7 @@ def entries(table: Table, columns: Columns) -> Iterator[Entry]:
 
 def checked_entries(table: Table, columns: Columns) -> Iterator[Entry]:
     """`entries`, and after the last one a line on how the table was read, and what its rows give cause to doubt."""
-    width, after, total, first = len(table.header), columns.reach, 0, None
+    width, after, total, filled, first = len(table.header), columns.reach, 0, 0, None
     lines: dict[str, list[int]] = collections.defaultdict(list)
     for entry in entries(table, columns):
         total, (line, cells) = total + 1, entry.row
@@ -57,7 +57,7 @@ def checked_entries(table: Table, columns: Columns) -> Iterator[Entry]:
         if entry.problem != BROKEN and len(cells) < width and not is_blank(table.header[len(cells) :]):
             lines["short"].append(line)
         if not entry.problem and table.separator and after < min(width, len(cells)) and as_text(cells[after]).strip():
-            lines["filled"].append(line)
+            filled += 1
             if len(cells) > width:
                 lines["wide"].append(line)
             elif as_text(cells[after]).startswith(" ") or not table.header[after].strip():
@@ -69,7 +69,7 @@ def checked_entries(table: Table, columns: Columns) -> Iterator[Entry]:
     if lines["short"]:
         warn(f"{table.name}: the last cells are missing, and taken as empty, on {_lines(table, lines['short'])}.")
     # An unquoted separator shows as a rare extra cell, or as the rest of a sentence in a column that is seldom filled.
-    spilt = lines["wide"] * (len(lines["wide"]) <= total / 2) + lines["odd"] * (len(lines["filled"]) <= total / 2)
+    spilt = lines["wide"] * (len(lines["wide"]) <= total / 2) + lines["odd"] * (filled <= total / 2)
     if spilt:
         warn(
             f"{table.name}: on {_lines(table, spilt)}, the text may be cut short at an unquoted {table.separator!r}, "

@@ -15,6 +15,7 @@ from cue_jax.data.entries import BROKEN, checked_entries, report_skipped
 from cue_jax.data.matching import match_labels
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import Table, require_within
+from cue_jax.data.writing import NOTE_COLUMN, ROW_COLUMN
 from cue_jax.errors import InputError, listing, require
 from cue_jax.notices import warn
 
@@ -38,6 +39,8 @@ class Examples:
     skipped: Mapping[str, Sequence[int]]
     # The class of each label as the file writes it. Empty where no other order of the classes is conceivable.
     spellings: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    # The whole source, with the user's own columns.
+    table: Table | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,6 +52,11 @@ class Examples:
     @property
     def multiple_choice(self) -> bool:
         return len(self.texts[0]) > 2
+
+    @property
+    def are_answers(self) -> bool:
+        """Whether they are the sample of answered rows that `monitor` wrote."""
+        return self.table is not None and ROW_COLUMN in self.table.header and NOTE_COLUMN not in self.table.header
 
     def fingerprint(self) -> str:
         content = json.dumps([self.texts, self.labels.tolist(), self.classes])
@@ -142,7 +150,7 @@ def as_examples(
     ]:
         warn(f"{table.name}: {listing(map(repr, gaps))} stands for no label. --label-map makes one a class.")
     numbers, texts, labels = zip(*usable, strict=True)
-    return Examples(table.name, texts, np.array(labels), np.array(numbers), tuple(classes), skipped, spellings)
+    return Examples(table.name, texts, np.array(labels), np.array(numbers), tuple(classes), skipped, spellings, table)
 
 
 def _own_classes(

@@ -1,5 +1,7 @@
 """Reads any model's saved logits, from JSON Lines, `.npz` or memory."""
 
+import dataclasses
+import functools
 import json
 import logging
 import zipfile
@@ -16,7 +18,7 @@ from cue_jax.data.formats.source import Source
 from cue_jax.data.labels import label_text
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows, open_source
-from cue_jax.data.table import Table, as_text, require_within, simplified
+from cue_jax.data.table import Row, Table, as_text, require_within, simplified
 from cue_jax.errors import InputError, listing, require
 from cue_jax.notices import warn
 
@@ -83,8 +85,7 @@ def _no_rows() -> Iterator[Any]:
 
 def _from_file(source: Source, options: ReadOptions) -> SavedLogits:
     if not source.start().startswith(b"PK"):
-        found = records(source.decoded(options.encoding), options, json.JSONDecoder(strict=False))
-        return _from_records(Table(source.name, (), _no_rows, form="JSON Lines"), found, options)
+        return _from_json(source.decoded(options.encoding), options)
     try:
         with source.binary() as stream, np.load(stream, allow_pickle=False) as archive:
             require_within(source.size_limit, source.name, size=sum(own.file_size for own in archive.zip.infolist()))
@@ -94,6 +95,24 @@ def _from_file(source: Source, options: ReadOptions) -> SavedLogits:
             f"{source.name} is damaged, or holds more than plain arrays: {error}. Save names with `.astype(str)`."
         ) from error
     return _from_arrays(source.name, arrays, options, first_row=1)
+
+
+def _from_json(source: Source, options: ReadOptions) -> SavedLogits:
+    """Its table has the user's other keys, which are read again only if they are wanted."""
+    found, keys = functools.partial(records, source, options, json.JSONDecoder(strict=False)), dict[str, None]()
+
+    def noted() -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, record in found():
+            keys.update(dict.fromkeys(record))
+            yield line, record
+
+    saved = _from_records(Table(source.name, (), _no_rows, form="JSON Lines"), noted(), options)
+    header = [key for key in keys if simplified(key) not in ("logits", "probabilities", "classes")]
+
+    def rows() -> Iterator[Row]:
+        return (Row(line, list(map(record.get, header))) for line, record in found())
+
+    return saved._replace(table=dataclasses.replace(saved.table, header=header, rows=rows))
 
 
 def _from_memory(given: Any, options: ReadOptions) -> SavedLogits:

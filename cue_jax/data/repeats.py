@@ -30,6 +30,11 @@ def text_hashes(texts: Sequence[Texts]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in encoded), "<u8")
 
 
+def fitted_hashes(texts: Sequence[Texts]) -> np.ndarray:
+    """Of the distinct rows that have a text, which saved logits may not."""
+    return np.unique(text_hashes([row for row in texts if _plain(row).strip()]))
+
+
 def are_among(examples: Examples, hashes: np.ndarray) -> np.ndarray:
     return np.isin(text_hashes(examples.texts), hashes) if len(hashes) else np.zeros(len(examples), bool)
 

@@ -16,8 +16,21 @@ from cue_jax.data.table import as_text
 from cue_jax.notices import warn
 
 STANDARD_OUTPUT = "-"
+# In the files that go to a person for labels, and come back as input.
+ROW_COLUMN = "cue_row"
+# Of the review, and not of a sample of answers.
+NOTE_COLUMN = "cue_note"
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HARMLESS = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|-")
+
+
+def without_guard(cell: Any) -> Any:
+    """Undoes `as_inert_cell`."""
+    return cell[1:] if isinstance(cell, str) and cell.startswith("'") and as_inert_cell(cell[1:]) == cell else cell
+
+
+def fitted_to(header: Sequence[str], cells: Sequence[Any]) -> list[Any]:
+    return [*cells, *[""] * len(header)][: len(header)]
 
 
 def as_inert_cell(text: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cue_jax.calibration.decide import Policy
-from cue_jax.calibration.evidence import Evidence, over_rows
+from cue_jax.calibration.evidence import Evidence, over_rows, with_features
 from cue_jax.data.tokenizer import Tokenized
 from cue_jax.functional.masking import norm
 from cue_jax.models.encoder import HEAD_INPUT, Encoder
@@ -18,7 +18,10 @@ from cue_jax.prediction.predictor import Predictor
 
 def token_gradients(predictor: Predictor, tokenized: Tokenized, evidence: Evidence) -> np.ndarray:
     """The norm of the calibrated entropy's gradient by each token's word embedding."""
-    slopes = over_rows(functools.partial(_entropy_slopes, predictor.calibration.policy), evidence)
+    policy = Policy(predictor.calibration.policy.calibrator)
+    slopes = over_rows(
+        functools.partial(_entropy_slopes, policy), with_features(evidence, (HEAD_INPUT, *policy.features))
+    )
     return predictor.network.inference.by_token(_pulled_back, tokenized, slopes)
 
 

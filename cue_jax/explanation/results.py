@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from cue_jax.explanation.terminal import MarkedTexts
-from cue_jax.prediction.predictions import Prediction, Predictions
+from cue_jax.prediction.predictions import UNFAMILIAR, Prediction, Predictions
 from cue_jax.rendering import percent, render
 
 # From this confidence up, the model counts as sure and no word is blamed.
@@ -108,7 +108,8 @@ def headline(explanation: Explanation) -> str:
     if explanation.skipped:
         return f"Skipped: {explanation.skipped}"
     first, second = (f"{label} {percent(explanation.probabilities[label], 0)}" for label in explanation.torn_between)
-    return f"Sure: {first}, against {second}" if explanation.verdict == "sure" else f"Torn between {first} and {second}"
+    line = f"Sure: {first}, against {second}" if explanation.verdict == "sure" else f"Torn between {first} and {second}"
+    return f"Unfamiliar. {line}" if explanation.reason == UNFAMILIAR else line
 
 
 def findings(explanation: Explanation) -> list[str]:
@@ -130,6 +131,8 @@ def findings(explanation: Explanation) -> list[str]:
     if others:
         listed = ", ".join(f"“{word.text}” {outcome(word)}" for word in others[:_MOST_LISTED])
         lines.append(f"Also tried without: {listed}{', …' if len(others) > _MOST_LISTED else '.'}")
+    if explanation.reason == UNFAMILIAR:
+        lines.insert(0, "The text is unlike nearly all that the model was calibrated on, so it abstains however sure.")
     if explanation.dimensions:
         lines.append(f"Top latent dimensions: {', '.join(str(index) for index, _ in explanation.dimensions)}.")
     return lines + (["The text was truncated: the model read only a part of it."] if explanation.truncated else [])

@@ -1,17 +1,29 @@
 """A Hugging Face folder, with the calibration beside the weights."""
 
+from etils import epath
+
 from cue_jax import files
 from cue_jax.calibration.state import RAW
 from cue_jax.errors import require
 from cue_jax.exporters.readme import readme
 from cue_jax.prediction.predictor import Predictor
+from cue_jax.runs.run_folder import MODEL
 from cue_jax.runs.stored_calibration import save_calibration
+from cue_jax.runs.stored_model import keep_if_whole
 
 
 def require_new_folder(out: files.PathLike) -> None:
     folder = files.as_path(out)
     empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     require(empty, f"{out} already exists and is not an empty folder. Pick another --out.")
+
+
+def copy_model(predictor: Predictor, run: epath.Path) -> None:
+    """Into a run's folder, unless it is there and whole."""
+    keep_if_whole(run)
+    if not (run / MODEL).exists():
+        with files.replacing(run / MODEL) as scratch:
+            predictor.network.save(scratch, predictor.calibration.classes)
 
 
 def write_folder(predictor: Predictor, out: files.PathLike) -> None:

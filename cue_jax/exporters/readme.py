@@ -17,7 +17,8 @@ predictions = cue_jax.load(folder).predict(texts)
 uncalibrated scores, and never abstain.
 """
 _TEMPERATURE = """
-The calibrator is a temperature, so these lines give the same probabilities and decisions in PyTorch.
+The calibrator is a temperature, so these lines give the same probabilities in PyTorch,
+and abstain on the same unsure rows.
 
 ```python
 import json, pathlib
@@ -31,11 +32,18 @@ probabilities = (model(**inputs).logits / calibration["temperature"]).softmax(-1
 
 rule = calibration["abstention"] or {"threshold": 0}  # With no rule, every row is answered.
 threshold = float("inf") if rule["threshold"] is None else rule["threshold"]  # With no threshold, none is.
+if "class_thresholds" in rule:  # Each predicted class has its own.
+    by_class = [float("inf") if own is None else own for own in rule["class_thresholds"]]
+    threshold = probabilities.new_tensor(by_class)[probabilities.argmax(-1)]
 abstain = probabilities.max(-1).values < threshold
 ```
 """
 _TYPED_SEPARATORS = """
 They differ on a text that itself holds a separator or padding token, such as `[SEP]`, which cue_jax reads as text.
+"""
+_GATE = """
+**Only cue_jax refuses unfamiliar texts.** PyTorch answers some of those, and the limit on risk was set without them.
+For decisions that are the same in both, set rules with `--unfamiliar None`, and export again.
 """
 _OF_CHOICES = """
 The calibrator is a temperature. In PyTorch, divide the choices' logits by `temperature` from `calibration.json` before
@@ -60,8 +68,9 @@ cue-jax export --model run --out exported
 def readme(calibration: Calibration, has_own_special_tokens: bool) -> str:
     if calibration.method != TEMPERATURE:
         return _OPENING + _OTHER.format(method=calibration.method)
-    if (calibration.texts_per_row or 1) > 2:
-        return _OPENING + _OF_CHOICES
+    gate = _GATE * calibration.has_gate
+    if calibration.of_choices:
+        return _OPENING + _OF_CHOICES + gate
     if has_own_special_tokens:
-        return _OPENING + _TEMPERATURE.replace(", split_special_tokens=True", "") + _TYPED_SEPARATORS
-    return _OPENING + _TEMPERATURE
+        return _OPENING + _TEMPERATURE.replace(", split_special_tokens=True", "") + _TYPED_SEPARATORS + gate
+    return _OPENING + _TEMPERATURE + gate

@@ -85,5 +85,6 @@ class CME(ConfidenceHinge):
         """The gradient by the logits of what is explained: the gold logit, or the batch's mean loss."""
         if not self.released:
             return jax.nn.one_hot(batch.labels, logits.shape[-1])
-        errors = jax.nn.softmax(logits) - self.targets(batch.labels, logits.shape[-1])
+        targets = self.targets(batch.labels, logits.shape[-1])
+        errors = jax.nn.softmax(logits) * targets.sum(-1, keepdims=True) - targets
         return ratio(errors, gathered(batch.where, axis_name).sum())

@@ -2,11 +2,13 @@
 
 import abc
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import tyro
 from jaxtyping import Array, Bool, Float, Int
 
 from cue_jax.errors import require
@@ -23,6 +25,10 @@ class Objective(abc.ABC):
 
     label_smoothing: float = 0.0
     """The share of the target that is spread over the other classes."""
+    # `train` sets it from the config's `class_weights`.
+    _class_weights: Annotated[tuple[float, ...] | None, tyro.conf.Suppress] = dataclasses.field(
+        default=None, repr=False, metadata={"derived": True}
+    )
 
     def __post_init__(self) -> None:
         require(0 <= self.label_smoothing < 1, "objective.label_smoothing must be at least 0 and below 1.")
@@ -32,9 +38,11 @@ class Objective(abc.ABC):
         """The batch's loss. Without a key there is no dropout."""
 
     def targets(self, labels: Int[Array, " examples"], classes: int) -> Float[Array, "examples classes"]:
+        """The gold distribution of each example, times its class's weight if the config gives any."""
         # Optax's smoothing also gives the gold class a share; the papers' does not.
         gold = jax.nn.one_hot(labels, classes, dtype=bool)
-        return jnp.where(gold, 1 - self.label_smoothing, self.label_smoothing / (classes - 1))
+        targets = jnp.where(gold, 1 - self.label_smoothing, self.label_smoothing / (classes - 1))
+        return targets if self._class_weights is None else targets * jnp.asarray(self._class_weights)[labels, None]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

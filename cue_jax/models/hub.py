@@ -28,6 +28,8 @@ _NEEDED = [
     "calibration.json",
     "calibrators.safetensors",
     "plugin.safetensors",
+    "novelty.safetensors",
+    "rows.safetensors",
     "training_rows.json",
 ]
 

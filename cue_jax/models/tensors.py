@@ -1,6 +1,7 @@
-"""Safetensors files, whole or sharded, as float32 NumPy arrays."""
+"""Safetensors files, whole or sharded, as NumPy arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,13 +22,22 @@ _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.
 _BUFFERS = ("position_ids", "token_type_ids")
 
 
-def read_tensors(path: epath.Path) -> dict[str, np.ndarray]:
+def read_arrays(path: epath.Path) -> dict[str, np.ndarray]:
+    """In their own types."""
+    return _read(path, safetensors.numpy.load)
+
+
+def _read(path: epath.Path, parse: Callable[[bytes], Any]) -> Any:
     require(path.exists(), f"{path} is missing.")
     try:
-        stored = safetensors.deserialize(path.read_bytes())
+        return parse(path.read_bytes())
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or is not a safetensors file: {error}.") from error
-    stored = [(name, view) for name, view in stored if not name.endswith(_BUFFERS)]
+
+
+def read_tensors(path: epath.Path) -> dict[str, np.ndarray]:
+    """As float32."""
+    stored = [(name, view) for name, view in _read(path, safetensors.deserialize) if not name.endswith(_BUFFERS)]
     for name, view in stored:
         require(view["dtype"] in _FLOATS, f"{path}: {name} is of type {view['dtype']}; only float weights are read.")
     return {

@@ -49,6 +49,11 @@ def labelled_for(
 
 def fit_to_calibrate(examples: Examples, network: Network | None = None) -> Examples:
     """The rows that a calibration can rest on."""
+    if examples.are_answers:
+        warn(
+            f"{examples.source} looks like a sample of answered rows from `cue-jax monitor`. It lacks the hard rows, "
+            "so a guarantee from it will not hold: label a random sample of all rows."
+        )
     if network is not None:
         seen = are_among(examples, network.trained_on)
         require(

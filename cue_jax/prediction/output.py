@@ -8,10 +8,10 @@ from typing import Any
 from cue_jax import files
 from cue_jax.data.entries import Entry
 from cue_jax.data.reading import Rows
-from cue_jax.data.writing import STANDARD_OUTPUT, write_records, write_rows
+from cue_jax.data.writing import STANDARD_OUTPUT, fitted_to, write_records, write_rows
 from cue_jax.devices import hosts
 from cue_jax.errors import listing, require
-from cue_jax.prediction.predictions import Prediction
+from cue_jax.prediction.predictions import Prediction, column_titles
 from cue_jax.prediction.streaming import Predicted
 from cue_jax.runs import run_folder
 
@@ -60,12 +60,12 @@ def _as_cells(predicted: Predicted) -> Iterator[list[Any]]:
             break
     ours, theirs = list(start[-1][1]._columns()) if start else [], list(predicted.table.header)
     prefix = ""
-    while {prefix + name for name in ours} & set(theirs):
+    while set(column_titles(ours, theirs, prefix=prefix)) & set(theirs):
         prefix += "cue_"
-    yield theirs + [prefix + name for name in ours]
+    yield theirs + column_titles(ours, theirs, prefix=prefix)
     for entry, prediction in itertools.chain(start, predicted.rows):
         cells, values = list(entry.row.cells), prediction._columns()
-        own, extra = ((cells + [""] * len(theirs))[: len(theirs)], [cell for cell in cells[len(theirs) :] if cell])
+        own, extra = (fitted_to(theirs, cells), [cell for cell in cells[len(theirs) :] if cell])
         if prediction.skipped and extra:
             values["note"] += f"; further cells: {extra}"
         yield own + [_cell(values.get(name)) for name in ours]

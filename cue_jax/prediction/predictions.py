@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -20,6 +20,9 @@ from cue_jax.prediction.predictor import Predictor
 if TYPE_CHECKING:
     import pandas
 
+UNSURE, UNFAMILIAR = "unsure", "unfamiliar"
+_LATER_COLUMNS = ("novelty", "reason")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Prediction:
@@ -34,6 +37,8 @@ class Prediction:
         label_set: If the model was calibrated with a coverage: the labels that cannot be ruled out, likeliest first.
         mc_dropout: If asked for: the passes' mean "probabilities", and their "doubt", "variance" and "bald".
         skipped: Why the model did not read the row, such as "no text". Such a row abstains.
+        novelty: If the model was calibrated on texts: the share of ordinary rows that are less strange, from 0 to 1.
+        reason: Why a row that was read abstains: "unfamiliar", or else "unsure".
     """
 
     label: str | None
@@ -44,6 +49,9 @@ class Prediction:
     label_set: tuple[str, ...] | None = None
     mc_dropout: Mapping[str, Any] | None = None
     skipped: str | None = None
+    novelty: float | None = None
+    reason: str | None = None
+    _distance: float | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
     def confidence(self) -> float:
@@ -54,7 +62,7 @@ class Prediction:
         """The row's record, as a JSON Lines file holds it."""
         if self.skipped:
             return {"label": None, "probabilities": None, "logits": None, "abstain": True, "skipped": self.skipped}
-        return {key: value for key, value in vars(self).items() if value is not None}
+        return {key: value for key, value in vars(self).items() if value is not None and not key.startswith("_")}
 
     def _columns(self) -> dict[str, Any]:
         """The row's cells in a CSV file or a data frame."""
@@ -68,7 +76,17 @@ class Prediction:
             columns["label_set"] = self.label_set
         scores = self.mc_dropout or {}
         columns |= {f"mc_dropout_{name}": value for name, value in scores.items() if name != "probabilities"}
-        return columns | {"note": f"skipped: {self.skipped}" if self.skipped else "truncated" * self.truncated}
+        columns["note"] = f"skipped: {self.skipped}" if self.skipped else "truncated" * self.truncated
+        return columns | {"reason": self.reason or ""} | ({} if self.novelty is None else {"novelty": self.novelty})
+
+
+def column_titles(ours: Sequence[str], theirs: Collection[str], *, prefix: str = "") -> list[str]:
+    """A later column gives way by itself, so that a file with a `reason` of its own keeps its other titles."""
+
+    def title(name: str) -> str:
+        return title(f"cue_{name}") if name in theirs else name
+
+    return [title(prefix + name) if name in _LATER_COLUMNS else prefix + name for name in ours]
 
 
 Result = TypeVar("Result", bound=Prediction)
@@ -77,16 +95,18 @@ Result = TypeVar("Result", bound=Prediction)
 class Predictions(list[Result], Generic[Result]):
     """A list with one result for each row, in order."""
 
-    def __init__(self, results: Iterable[Result] = (), index: Any = None) -> None:
+    def __init__(self, results: Iterable[Result] = (), index: Any = None, header: Collection[str] = ()) -> None:
         super().__init__(results)
-        self._index = index
+        self._index, self._header = index, header
 
     def to_frame(self) -> "pandas.DataFrame":
         """A pandas DataFrame with the columns of a CSV output, and the input's index if it had one."""
         import pandas
 
         first = next((own for own in self if not own.skipped), skipped_prediction(""))
-        return pandas.DataFrame([own._columns() for own in self], self._index, list(first._columns()))
+        ours = list(first._columns())
+        frame = pandas.DataFrame([own._columns() for own in self], self._index, ours)
+        return frame.set_axis(column_titles(ours, self._header), axis="columns")
 
 
 def skipped_prediction(reason: str) -> Prediction:
@@ -119,7 +139,11 @@ def as_predictions(
     decisions: Decisions, evidence: Evidence, classes: Sequence[str], truncated: np.ndarray
 ) -> list[Prediction]:
     probabilities, members, raw = decisions["probabilities"], decisions.get("label_set"), evidence.logits.tolist()
-    ranks = np.argsort(-probabilities, kind="stable")
+    ranks, absent = np.argsort(-probabilities, kind="stable"), [None] * len(raw)
+    novelty, distance = (decisions[name].tolist() if name in decisions else absent for name in ("novelty", "distance"))
+    reasons = np.where(
+        decisions.get(UNFAMILIAR, False), UNFAMILIAR, np.where(decisions["abstain"], UNSURE, "")
+    ).tolist()
     return [
         Prediction(
             label=classes[decisions["label"][row]],
@@ -128,6 +152,9 @@ def as_predictions(
             abstain=bool(decisions["abstain"][row]),
             truncated=bool(truncated[row]),
             label_set=None if members is None else tuple(classes[index] for index in ranks[row] if members[row, index]),
+            novelty=novelty[row],
+            reason=reasons[row] or None,
+            _distance=distance[row],
         )
         for row, own in enumerate(probabilities.tolist())
     ]

@@ -15,6 +15,7 @@ from cue_jax.data.columns import Texts
 from cue_jax.data.examples import Examples
 from cue_jax.data.tokenizer import Tokenized
 from cue_jax.errors import require
+from cue_jax.notices import warn
 from cue_jax.prediction.network import Network
 from cue_jax.runs.location import Location
 
@@ -79,7 +80,7 @@ class Predictor:
         calibration, name = self.calibration, self.name
         require(calibration.method != RAW, f"{name} has no calibration to apply to --logits.")
         require(
-            not calibration.policy.features,
+            not calibration.policy.calibrator_features,
             f"{name} calibrates with {calibration.method!r}, which reads the model's layers and so needs texts. "
             "Pass --data, or calibrate again with --calibrator matrix or --calibrator temperature.",
         )
@@ -87,3 +88,8 @@ class Predictor:
             len(calibration.classes) == count,
             f"{name} has {len(calibration.classes)} classes, but each row has {count} logits.",
         )
+        if calibration.has_gate:
+            warn(
+                f"Saved logits have no novelty, so no row is refused as unfamiliar, though {name}'s limit on risk "
+                "was set with that gate. Pass --data, or set rules with --unfamiliar None."
+            )

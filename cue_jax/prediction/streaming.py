@@ -8,7 +8,7 @@ from cue_jax.data.entries import Entry, checked_entries, entries, report_truncat
 from cue_jax.data.logit_labels import in_order_of
 from cue_jax.data.logits import read_logits
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.reading import Rows
+from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.table import Row, Table
 from cue_jax.devices.progress import progress
 from cue_jax.errors import InputError, require
@@ -35,7 +35,23 @@ class Predicted(NamedTuple):
     rows: Iterator[tuple[Entry, Prediction]]
 
     def collected(self) -> Predictions[Prediction]:
-        return Predictions((prediction for _, prediction in self.rows), self.table.index)
+        return Predictions((prediction for _, prediction in self.rows), self.table.index, self.table.header)
+
+
+def predict_rows(
+    predictor: Predictor,
+    data: Rows,
+    logits: Rows,
+    reading: ReadOptions,
+    mc_dropout: MCDropout | None = None,
+    seed: int = 0,
+) -> Predicted:
+    """From texts, or else from saved logits."""
+    if logits is None:
+        table = open_table(data, reading, labelled=False, classes=predictor.calibration.classes)
+        return predict_table(predictor, table, reading, mc_dropout, seed)
+    require(mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
+    return predict_saved_logits(predictor, logits, reading)
 
 
 def predict_table(

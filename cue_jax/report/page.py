@@ -4,7 +4,7 @@ from typing import Any
 
 from cue_jax.explanation.results import HELPERS
 from cue_jax.rendering import render
-from cue_jax.report import plots, wording
+from cue_jax.report import classes, plots, wording
 from cue_jax.report.results import Details
 
 
@@ -33,6 +33,7 @@ def report_page(metrics: dict[str, Any], details: Details) -> str:
         glossary=wording.GLOSSARY,
         plots=figures,
         details=details,
+        classes=classes,
         **HELPERS,
     )
     return "".join(page)

@@ -126,6 +126,19 @@ def risk_coverage(
     return _inline(figure)
 
 
+@_styled
+def side_by_side(names: Sequence[str], counts: Sequence[np.ndarray], label: str) -> str:
+    """The shares of the calibration rows and of new ones, in the same bins."""
+    figure = Figure((4.6, 2.7), layout="constrained")
+    axes, places, (usual, new) = figure.subplots(), np.arange(len(names)), counts
+    axes.bar(places - 0.2, usual / usual.sum(), 0.4, color=_GREY, label="Calibration rows")
+    axes.bar(places + 0.2, new / new.sum(), 0.4, color=_BLUE, label="New rows")
+    axes.set(xticks=places, xticklabels=names, xlabel=label, ylabel="Share of rows")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    figure.legend(loc="outside upper center", ncols=2)
+    return _inline(figure)
+
+
 def _grid(count: int, size: tuple[float, float], title: str) -> tuple[Figure, list[Any]]:
     rows = -(-count // 4)
     columns = -(-count // rows)

@@ -11,6 +11,7 @@ from cue_jax.explanation.results import Explanation, Explanations
 from cue_jax.model import Model
 from cue_jax.rendering import render
 from cue_jax.report import wording
+from cue_jax.report.finding import Finding
 from cue_jax.spelling import for_caller
 
 
@@ -83,5 +84,5 @@ class Results:
         )
         return "".join(page)
 
-    def _verdict(self) -> list[wording.Finding]:
+    def _verdict(self) -> list[Finding]:
         return [own._replace(detail=for_caller(own.detail)) for own in wording.verdict(self.metrics)]

@@ -7,10 +7,13 @@ import rich.box
 import rich.console
 import rich.table
 
+from cue_jax import files
 from cue_jax.explanation.results import in_terminal
 from cue_jax.rendering import percent, printable
 from cue_jax.report import comparison, wording
+from cue_jax.report.finding import Finding
 from cue_jax.report.results import Results
+from cue_jax.runs.run_folder import LABEL_REVIEW, REPORT
 
 _SHOWN_DOUBTS = 3
 _SWEEP_COLUMNS = ("Method", "Objective", "Seeds", "Accuracy", "ECE", "Δ ECE", "")
@@ -56,15 +59,21 @@ def show_results(results: Results) -> None:
         )
         title = f"{name}: {split['n']:,} rows, {split['skipped']:,} skipped, {split['truncated']:,} truncated"
         out.print(table(["Method", "Accuracy", "Macro-F1", "ECE", "95% of ECE", "NLL", "Brier"], rows, title))
-    for finding in wording.verdict(metrics):
-        out.print(printable(finding.headline), style="bold")
-        out.print(printable(finding.detail), end="\n\n")
-    if results.folder is not None:
-        out.print(printable(f"Report: {results.folder.rstrip('/')}/report.html"), soft_wrap=True)
+    show_verdict(wording.verdict(metrics), results.folder)
     if results.least_sure and metrics["command"] != "evaluate":
         out.print("\nThe least sure test texts, with the words behind the doubt:")
         for explanation in results.least_sure[:_SHOWN_DOUBTS]:
             out.print("", in_terminal(explanation))
+
+
+def show_verdict(findings: Iterable[Finding], folder: str | None) -> None:
+    out = console()
+    for finding in findings:
+        out.print(printable(finding.headline), style="bold")
+        out.print(printable(finding.detail), end="\n\n")
+    for title, name in (("Report", REPORT), ("Likely wrong labels", LABEL_REVIEW)) if folder else ():
+        if (path := files.as_path(str(folder)) / name).exists():
+            out.print(printable(f"{title}: {path}"), soft_wrap=True)
 
 
 def prediction_line(record: Mapping[str, Any], texts: Sequence[str]) -> str:
@@ -72,7 +81,7 @@ def prediction_line(record: Mapping[str, Any], texts: Sequence[str]) -> str:
         return f"skipped: {record['skipped']}"
     ranked = sorted(record["probabilities"].items(), key=lambda item: -item[1])[:3]
     parts = [", ".join(f"{label} {percent(probability)}" for label, probability in ranked)]
-    parts += ["(abstain)"] * record["abstain"] + ["(truncated)"] * record["truncated"]
+    parts += [f"(abstain: {record.get('reason')})"] * record["abstain"] + ["(truncated)"] * record["truncated"]
     if "label_set" in record:
         parts.append(f"{{{', '.join(record['label_set'])}}}")
     if "mc_dropout" in record:

@@ -1,9 +1,11 @@
 """The verdict in plain words, and the names that people see for methods and metrics."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from cue_jax.rendering import percent
+from cue_jax.report.finding import Finding
+from cue_jax.report.rule_findings import rule_findings
 
 _TITLES = {
     "raw": "Uncalibrated",
@@ -39,11 +41,6 @@ GLOSSARY = {
 }
 
 
-class Finding(NamedTuple):
-    headline: str
-    detail: str
-
-
 def title(method: str) -> str:
     return _TITLES.get(method, method)
 
@@ -58,8 +55,7 @@ def verdict(metrics: Mapping[str, Any]) -> list[Finding]:
         _confidence(test),
         _remedy(test, calibration),
         _changed_labels(test, calibration["method"]),
-        _abstention(test, calibration, held_out="abstention" not in metrics["not_held_out"]),
-        _sets(test, calibration, held_out="label_sets" not in metrics["not_held_out"]),
+        *rule_findings(metrics),
     ]
     return [finding for finding in findings if finding is not None]
 
@@ -129,49 +125,4 @@ def _changed_labels(test: Mapping[str, Any], method: str) -> Finding | None:
         f"It changes {round((1 - own['labels_kept']) * test['n']):,} of {test['n']:,} labels",
         f"Accuracy goes from {percent(raw['accuracy'])} to {percent(own['accuracy'])} "
         f"({low:+.1f} to {high:+.1f} points, 95% interval). `--calibrator temperature` changes none.",
-    )
-
-
-def _abstention(test: Mapping[str, Any], calibration: Mapping[str, Any], *, held_out: bool) -> Finding | None:
-    rule = calibration["abstention"]
-    if rule is None:
-        return None
-    limit, seen = f"{rule['max_risk'] * 100:g}%", test["abstention"]
-    if rule["threshold"] is None:
-        reach = "More labelled rows or a better model would help."
-        if rule["reachable_risk"] is not None:
-            share = percent(rule["reachable_coverage"], 0)
-            reach = f"Within reach: {rule['reachable_risk'] * 100:g}% error, answering about {share} of rows."
-        return Finding(
-            f"{limit} error is out of reach",
-            f"The {rule['rows']:,} rows that choose the threshold support none, so every row abstains. {reach}",
-        )
-    when = f"when it is at least {percent(rule['threshold'])} sure" if rule["threshold"] else "on every row"
-    promise = (
-        f"Let it answer {when}. With {rule['assurance'] * 100:g}% assurance, at most {limit} of those "
-        "answers are wrong, as long as the data does not shift."
-    )
-    if seen["error"] is None:
-        return Finding("Answers none of these rows", promise)
-    headline = f"Answers {percent(seen['coverage'], 0)} of rows at {percent(seen['error'])} error"
-    if not held_out:
-        caveat = "These rows chose the threshold, so the error above is not held out: rely on the limit."
-        return Finding(headline, f"{promise} {caveat}")
-    low, high = seen["error_interval"]
-    detail = f"{promise} Here the error was {percent(low)} to {percent(high)} (95% interval)."
-    if low > rule["max_risk"]:
-        detail += " That is above the limit: these rows seem to differ from those that set it."
-    return Finding(headline, detail)
-
-
-def _sets(test: Mapping[str, Any], calibration: Mapping[str, Any], *, held_out: bool) -> Finding | None:
-    if calibration["label_sets"] is None:
-        return None
-    seen = test["label_sets"]
-    return Finding(
-        f"Label sets hold the truth on {percent(seen['coverage'], 0)} of rows",
-        f"They were asked for {calibration['label_sets']['coverage'] * 100:g}%, which holds on average as long as the "
-        f"data does not shift. A set has {seen['mean_size']:.2f} labels on average."
-        + " These rows set the cut-off, so the rate above is not held out."
-        * (not held_out),
     )

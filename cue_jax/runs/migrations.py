@@ -2,12 +2,18 @@
 
 Format 2 added calibrators beside the temperature and the plug-in, and lets the rows that set the rules report too.
 Format 3 follows the tokenizer's own settings, and leaves out of its calibration the rows that trained the model.
+It also has a novelty, rules by class, and the rows to set new rules from.
 """
 
 from typing import Any
 
 # What `calibration.json` gained, as it is for a run that uses none of it.
-ADDED_TO_CALIBRATION: dict[str, Any] = {"calibrators": {}, "choice": {}}
+ADDED_TO_CALIBRATION: dict[str, Any] = {
+    "calibrators": {},
+    "choice": {},
+    **dict.fromkeys(("novelty", "kept_rows", "unfamiliar")),
+}
+_ADDED_GUARANTEES = {"per_class": False, "class_risk": None, "unfamiliar": "auto"}
 
 
 def tokenizes_early(version: int) -> bool:
@@ -17,14 +23,17 @@ def tokenizes_early(version: int) -> bool:
 
 def migrated(name: str, content: dict[str, Any]) -> dict[str, Any]:
     """`name` is the file's. "format" still says which format it was written in."""
-    if content["format"] > 1:
-        return content
     if name == "calibration.json":
         return ADDED_TO_CALIBRATION | content
-    if name == "metrics.json":
+    if name == "metrics.json" and content["format"] == 1:
         return {"not_held_out": []} | content
     identity = content.get("identity")
-    if name == "run.json" and content.get("command") in ("train", "calibrate") and isinstance(identity, dict):
-        # Identities are compared on the keys that both have, so without this --calibrator would be ignored.
-        return content | {"identity": {"calibrator": "auto", **identity}}
-    return content
+    if name != "run.json" or not isinstance(identity, dict):
+        return content
+    # Identities are compared on the keys that both have, so without its default a newer flag would be ignored.
+    if content.get("command") == "calibrate":
+        identity = {"calibrator": "auto", **_ADDED_GUARANTEES, **identity}
+    if content.get("command") == "train" and isinstance(guarantees := identity.get("guarantees", {}), dict):
+        identity = {"calibrator": "auto", "class_weights": None, **identity}
+        identity |= {"guarantees": _ADDED_GUARANTEES | guarantees}
+    return content | {"identity": identity}

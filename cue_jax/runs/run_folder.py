@@ -23,10 +23,14 @@ MODEL = "model"
 CALIBRATION = "calibration.json"
 CALIBRATORS_FILE = "calibrators.safetensors"
 PLUGIN = "plugin.safetensors"
+NOVELTY = "novelty.safetensors"
+KEPT_ROWS = "rows.safetensors"
+LABEL_REVIEW = "label_review.csv"
 PREDICTIONS = "predictions"
 METRICS = "metrics.json"
 REPORT = "report.html"
 WARNINGS = "training_warnings.json"
+MONITORED, SAMPLE = "monitor.json", "to_label.csv"
 _LOCK = ".lock"
 # With config.json, which marks a Hugging Face folder.
 _TAKEN = (
@@ -34,6 +38,9 @@ _TAKEN = (
     CALIBRATION,
     CALIBRATORS_FILE,
     PLUGIN,
+    NOVELTY,
+    KEPT_ROWS,
+    LABEL_REVIEW,
     PREDICTIONS,
     METRICS,
     REPORT,
@@ -51,6 +58,8 @@ def is_run(folder: epath.Path) -> bool:
 def owns(path: epath.Path) -> bool:
     """Whether a run or a Hugging Face folder keeps, or will keep, a file of its own at this path."""
     path = path if files.is_remote(path) else path.resolve()
+    if path.name in (MONITORED, SAMPLE) and (path.parent / MONITORED).exists():
+        return True
     for folder in (folder for folder in list(path.parents)[:3] if folder.name):
         first = path.relative_to(folder).parts[0]
         if first in (MANIFEST, "sweep.json", "tables.csv", "cells", *_TAKEN) and is_run(folder):

@@ -36,10 +36,38 @@ class _Abstention(Schema):
     reachable_coverage: Share | None
 
 
+class _ClassAbstention(_Abstention):
+    per_class: bool
+    class_risk: list[OpenShare | None]
+    class_thresholds: list[Share | None]
+    class_rows: list[NonNegativeInt]
+    rows_short: list[NonNegativeInt]
+
+
+class _Unfamiliar(Schema):
+    share: OpenShare
+    rows: NonNegativeInt
+    max_novelty: OpenShare | None
+
+
 class _LabelSets(Schema):
     coverage: OpenShare
     rows: NonNegativeInt
     min_probability: Share
+
+
+class _ClassLabelSets(_LabelSets):
+    class_count: PositiveInt
+    class_thresholds: list[Share]
+    class_rows: list[NonNegativeInt]
+
+
+RULES: dict[str, type[Schema]] = {"unfamiliar": _Unfamiliar, "abstention": _Abstention, "label_sets": _LabelSets}
+CLASS_RULES: dict[str, type[Schema]] = {"abstention": _ClassAbstention, "label_sets": _ClassLabelSets}
+
+
+class _Digest(Schema):
+    sha256: str
 
 
 class _Plugin(Schema):
@@ -60,6 +88,9 @@ class StoredCalibration(Versioned):
     plugin: _Plugin | None
     calibrators: dict[str, _Calibrator]
     choice: dict[str, float]
+    novelty: _Digest | None
+    kept_rows: _Digest | None
+    unfamiliar: _Unfamiliar | None
     abstention: _Abstention | None
     label_sets: _LabelSets | None
     max_length: Annotated[int, Field(ge=3)] | None
@@ -74,6 +105,8 @@ class StoredCalibration(Versioned):
             raise ValueError(f"the field method is {self.method!r}, but the file holds no such calibrator")
         if self.method != "raw" and self.temperature is None:
             raise ValueError("the field temperature is null, but every calibration has one")
+        if self.unfamiliar and self.unfamiliar.max_novelty and not self.novelty:
+            raise ValueError("the field novelty is null, but the rule under unfamiliar needs it")
         return self
 
 
@@ -85,6 +118,15 @@ class _Split(Schema):
 class Metrics(Versioned):
     splits: Annotated[dict[Literal["test", "ood"], _Split], Field(min_length=1)]
     not_held_out: list[str]
+
+
+class SavedRow(Schema):
+    texts: list[str]
+    probabilities: dict[str, Share]
+
+
+class Monitored(Versioned):
+    sample: _Digest | None
 
 
 class _Bins(Schema):

@@ -1,4 +1,4 @@
-"""A calibration on disk: `calibration.json`, with `calibrators.safetensors` and `plugin.safetensors` beside it."""
+"""A calibration on disk: `calibration.json`, with its arrays in safetensors files beside it."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +9,9 @@ from etils import epath
 from cue_jax import files
 from cue_jax.calibration.calibrator import Calibrator, FittedCalibrator
 from cue_jax.calibration.calibrators.plugin import PluginCalibrator
-from cue_jax.calibration.catalogue import CALIBRATORS, RULES
+from cue_jax.calibration.catalogue import CALIBRATORS, CLASS_RULES, RULES
+from cue_jax.calibration.kept_rows import KeptRows
+from cue_jax.calibration.novelty import Novelty
 from cue_jax.calibration.rule import FittedRule
 from cue_jax.calibration.state import Calibration, checksum, fixed_temperature
 from cue_jax.devices import hosts
@@ -18,8 +20,8 @@ from cue_jax.methods.catalogue import PLUGINS, find_method
 from cue_jax.methods.plugin import Plugin
 from cue_jax.models import tensors
 from cue_jax.notices import warn
-from cue_jax.runs.run_folder import CALIBRATION, CALIBRATORS_FILE, FORMAT, PLUGIN, read_versioned
-from cue_jax.runs.schemas import StoredCalibration
+from cue_jax.runs import schemas
+from cue_jax.runs.run_folder import CALIBRATION, CALIBRATORS_FILE, FORMAT, KEPT_ROWS, NOVELTY, PLUGIN, read_versioned
 from cue_jax.stored import check, schema_of
 
 
@@ -45,11 +47,15 @@ def save_calibration(folder: epath.Path, calibration: Calibration) -> None:
     if others := calibration.other_calibrators:
         named = {f"{name}/{key}": values for name, own in others.items() for key, values in own.weights.items()}
         tensors.write_tensors(folder / CALIBRATORS_FILE, named)
+    if calibration.novelty is not None:
+        tensors.write_tensors(folder / NOVELTY, calibration.novelty._asdict())
+    if calibration.kept is not None:
+        tensors.write_tensors(folder / KEPT_ROWS, calibration.kept.to_arrays())
     files.write_json(folder / CALIBRATION, {"format": FORMAT, **calibration.to_json()})
 
 
 def load_calibration(folder: epath.Path, model_classes: Sequence[str] = ()) -> Calibration:
-    content = read_versioned(folder / CALIBRATION, StoredCalibration)
+    content = read_versioned(folder / CALIBRATION, schemas.StoredCalibration)
     classes = tuple(content["classes"])
     # They may have been renamed, but not moved.
     moved = any(own != theirs and own in model_classes for own, theirs in zip(classes, model_classes, strict=False))
@@ -61,15 +67,33 @@ def load_calibration(folder: epath.Path, model_classes: Sequence[str] = ()) -> C
     return Calibration(
         classes=classes,
         calibrators={own.calibrator.name: own for own in _calibrators(folder, content)},
-        rules=tuple(_rule(name, content[name]) for name in RULES if content[name] is not None),
+        rules=tuple(_rule(name, content[name], folder, len(classes)) for name in RULES if content[name] is not None),
+        novelty=content["novelty"] and Novelty(**_arrays(folder / NOVELTY, content["novelty"])),
+        kept=content["kept_rows"] and KeptRows.from_arrays(_arrays(folder / KEPT_ROWS, content["kept_rows"])),
         warnings=tuple(content["warnings"]),
         **{name: content[name] for name in as_stored},
     )
 
 
-def _rule(name: str, content: Mapping[str, Any]) -> FittedRule:
-    settings = {field.name: content[field.name] for field in dataclasses.fields(RULES[name])}
-    return FittedRule(RULES[name](**settings), {key: value for key, value in content.items() if key not in settings})
+def _arrays(path: epath.Path, described: Mapping[str, str]) -> dict[str, Any]:
+    arrays = tensors.read_arrays(path)
+    require(checksum(arrays) == described["sha256"], f"{path} is not the one that {CALIBRATION} was written with.")
+    return arrays
+
+
+def _rule(name: str, content: Mapping[str, Any], folder: epath.Path, classes: int) -> FittedRule:
+    is_by_class = name in CLASS_RULES and any(key.startswith("class_") for key in content)
+    kind, schema = (CLASS_RULES[name], schemas.CLASS_RULES[name]) if is_by_class else (RULES[name], schemas.RULES[name])
+    values = vars(check(content, schema, folder / CALIBRATION, name))
+    lists = {key: own for key, own in values.items() if isinstance(own, list)}
+    for key, own in lists.items():
+        require(
+            len(own) == classes,
+            f"{folder / CALIBRATION}: the field {name}.{key} has {len(own)} entries, for {classes} classes.",
+        )
+    names = [field.name for field in dataclasses.fields(kind)]
+    settings = {key: tuple(lists[key]) if key in lists else content[key] for key in names}
+    return FittedRule(kind(**settings), {key: content[key] for key in values if key not in names})
 
 
 def _calibrators(folder: epath.Path, content: Mapping[str, Any]) -> Iterator[FittedCalibrator]:

@@ -1,5 +1,6 @@
 """Every metric of every method on one set of rows, with intervals and paired differences."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +30,7 @@ _OF_PROBABILITIES = {
     "auroc": selective.error_detection_auroc,
 }
 _CALIBRATION_ERRORS = ("ece", "equal_mass_ece", "classwise_ece", "mce")
+_FEW_CLASSES = 20
 _UPPER_LIMITS = {"nll": np.inf, "brier": 2.0}
 
 
@@ -42,8 +44,8 @@ def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return -scipy.special.log_softmax(logits.astype(np.float64), -1)[np.arange(len(labels)), labels]
 
 
-@jax.jit
-def _measure(logits: Array, labels: Array, weights: Array) -> dict[str, Array]:
+@functools.partial(jax.jit, static_argnames="without")
+def _measure(logits: Array, labels: Array, weights: Array, without: tuple[str, ...]) -> dict[str, Array]:
     """Each metric for each row of `weights`. What does not depend on them, such as sorting, is done once."""
     probabilities = jax.nn.softmax(logits)
 
@@ -56,14 +58,16 @@ def _measure(logits: Array, labels: Array, weights: Array) -> dict[str, Array]:
             "confidence": rows.mean(rows.confidence),
         }
 
-    return jax.vmap(once)(weights)
+    return {name: values for name, values in jax.vmap(once)(weights).items() if name not in without}
 
 
-def _weighted(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+def _weighted(
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, without: tuple[str, ...] = ()
+) -> dict[str, np.ndarray]:
     # Rows of weight 0 round the size up, so that sets of similar size share a compiled function.
     size = max(1 << (len(labels) - 1).bit_length(), 256)
     arrays = (padded(logits.astype(np.float32), size), padded(labels.astype(np.int32), size), padded(weights.T, size).T)
-    return jax.device_get(_measure(*arrays))
+    return jax.device_get(_measure(*arrays, without))
 
 
 def measure(logits: np.ndarray, labels: np.ndarray, *, copies: int = 1) -> dict[str, float]:
@@ -92,11 +96,14 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
     """By method: the metrics, their intervals, and their differences from temperature scaling."""
     sample, rows = bootstrap.sample_rows(len(labels), seed), len(labels)
     parts: dict[str, list[dict[str, np.ndarray]]] = {method: [] for method in logits}
+    # Their intervals use no resamples. Over many classes they would be most of the work, and over few a second
+    # compilation would cost more.
+    without = _CALIBRATION_ERRORS * (next(iter(logits.values())).shape[1] > _FEW_CLASSES)
     for counts in bootstrap.resample_counts(len(sample), seed):
         for method, values in logits.items():
-            parts[method].append(_weighted(values[sample], labels[sample], counts))
+            parts[method].append(_weighted(values[sample], labels[sample], counts, without))
     resampled = {method: jax.tree.map(lambda *each: np.concatenate(each), *own) for method, own in parts.items()}
-    copies = len(counts) if len(sample) == rows else 1
+    copies = len(counts) if len(sample) == rows and not without else 1
     estimates = {method: measure(values, labels, copies=copies) for method, values in logits.items()}
 
     summary: dict[str, dict[str, Any]] = {}
@@ -109,21 +116,22 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
                 bootstrap.interval(value, resampled[method][name], rows), 0, _UPPER_LIMITS.get(name, 1)
             ).tolist()
             for name, value in own.items()
+            if name not in _CALIBRATION_ERRORS
         }
         intervals["accuracy"] = rate_interval(int((logits[method].argmax(-1) == labels).sum()), rows)
         intervals |= calibration_intervals(probabilities_of(logits[method]), labels, own)
         summary[method] = {**own, "ece_noise_floor": ece_noise_floor(bins), "intervals": intervals, "reliability": bins}
     for method in [method for method in logits if BASELINE in logits and method != BASELINE]:
-        summary[method][f"versus_{BASELINE}"] = {
-            name: {
-                "difference": (difference := value - estimates[BASELINE][name]),
-                "interval": bootstrap.interval(difference, resampled[method][name] - resampled[BASELINE][name], rows),
-            }
-            for name, value in estimates[method].items()
-            if name in estimates[BASELINE]
-        }
-        # Paired resamples miss what chance adds to these, which differs by method, so the two intervals bound them.
-        for name in () if np.array_equal(logits[method], logits[BASELINE]) else _CALIBRATION_ERRORS:
-            (low, high), (least, most) = (summary[each]["intervals"][name] for each in (method, BASELINE))
-            summary[method][f"versus_{BASELINE}"][name]["interval"] = [low - most, high - least]
+        versus = summary[method][f"versus_{BASELINE}"] = {}
+        for name in (name for name in estimates[method] if name in estimates[BASELINE]):
+            difference = estimates[method][name] - estimates[BASELINE][name]
+            if name not in _CALIBRATION_ERRORS:
+                interval = bootstrap.interval(difference, resampled[method][name] - resampled[BASELINE][name], rows)
+            elif np.array_equal(logits[method], logits[BASELINE]):
+                interval = [0.0, 0.0]
+            else:
+                # Paired resamples miss what chance adds to these, which differs by method. The two intervals bound it.
+                (low, high), (least, most) = (summary[each]["intervals"][name] for each in (method, BASELINE))
+                interval = [low - most, high - least]
+            versus[name] = {"difference": difference, "interval": interval}
     return summary

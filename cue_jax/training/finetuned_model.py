@@ -28,6 +28,7 @@ from cue_jax.runs import run_folder
 from cue_jax.runs.migrations import tokenizes_early
 from cue_jax.runs.schemas import StoredWarnings
 from cue_jax.runs.stored_model import keep_if_whole
+from cue_jax.training.class_weights import class_weights
 from cue_jax.training.finetuning import Labelled, finetune
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,8 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
     labels = () if splits["train"].multiple_choice else splits["train"].classes
     tokenizer = Tokenizer.load(checkpoint, config.max_length)
     train, dev = (Labelled(tokenizer(splits[name].texts), splits[name].labels) for name in ("train", "dev"))
+    if by_class := class_weights(config.class_weights, splits["train"]):
+        config = dataclasses.replace(config, objective=dataclasses.replace(config.objective, _class_weights=by_class))
     with keeping_warnings() as warnings:
         for name, split in (("train", train), ("dev", dev)):
             report_truncated(int(split.tokenized.truncated.sum()), len(split.labels), name, tokenizer.max_length)

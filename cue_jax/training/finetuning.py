@@ -58,7 +58,9 @@ def finetune(
     def evaluate(trained: Classifier) -> tuple[dict[str, float], float | None]:
         features = Inference(trained.encoder, devices).features(dev.tokenized)[HEAD_INPUT]
         logits = head_logits(to_host(trained.head), features)
-        loss = -scipy.special.log_softmax(logits, -1)[np.arange(len(logits)), dev.labels].mean()
+        by_class = config.objective._class_weights
+        losses = -scipy.special.log_softmax(logits, -1)[np.arange(len(logits)), dev.labels]
+        loss = np.average(losses, weights=by_class and np.array(by_class)[dev.labels])
         figures = {"dev_loss": float(loss), "dev_accuracy": float((logits.argmax(-1) == dev.labels).mean())}
         return figures, {"dev_loss": figures["dev_loss"], "dev_accuracy": -figures["dev_accuracy"]}.get(config.keep)
 

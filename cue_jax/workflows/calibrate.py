@@ -1,28 +1,33 @@
 """`cue-jax calibrate`: from a trained classifier and labelled rows to probabilities that can be trusted."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
-from etils import epath
 
 from cue_jax import files
+from cue_jax.assessment import label_review
 from cue_jax.assessment.assess import assess, warn_of_label_order
 from cue_jax.assessment.scoring import encode, of_logits, score, warn_of_truncation
 from cue_jax.calibration.calibrator import Calibrator
+from cue_jax.calibration.catalogue import rules_for
 from cue_jax.calibration.fit import fit
 from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.calibration.plan import fitting_and_rule_rows, plan_for_rows
 from cue_jax.calibration.state import Calibration
 from cue_jax.config.training import Logging, describe
+from cue_jax.data.class_values import as_option
 from cue_jax.data.cutting import partition
 from cue_jax.data.examples import Examples
 from cue_jax.data.logit_labels import labelled_logits
 from cue_jax.data.logits import read_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows
+from cue_jax.data.repeats import fitted_hashes
 from cue_jax.devices import hosts
 from cue_jax.errors import require
+from cue_jax.exporters.folder import copy_model
 from cue_jax.methods.catalogue import PLUGINS
 from cue_jax.methods.cue import CUE
 from cue_jax.model import ModelLike, open_predictor
@@ -33,8 +38,8 @@ from cue_jax.report.results import Results
 from cue_jax.runs import identity, run_folder
 from cue_jax.runs.migrations import tokenizes_early
 from cue_jax.runs.stored_calibration import fitted_once
-from cue_jax.runs.stored_model import keep_if_whole
 from cue_jax.training.plugin_training import plugin_trainer
+from cue_jax.workflows.new_rules import new_rules
 
 
 @keeping_warnings()
@@ -49,6 +54,9 @@ def calibrate(
     max_risk: float | None = 0.05,
     assurance: float = 0.9,
     coverage: float | None = None,
+    per_class: bool = False,
+    class_risk: str | Mapping[str, float] | None = None,
+    unfamiliar: float | Literal["auto"] | None = "auto",
     seed: int = 0,
     dtype: str = "float32",
     reading: ReadOptions | None = None,
@@ -56,7 +64,7 @@ def calibrate(
     """Calibrate a trained classifier on labelled rows, choose when it abstains, and report on the result.
 
     The rows are cut in two. One part fits the calibrators and chooses among them. The other sets the rules and
-    gives the reported figures.
+    gives the reported figures. Given a calibrated run and no rows, it sets new rules from those that the run kept.
 
     Args:
         model: A fine-tuned classifier: a run folder, a Hugging Face folder, a hub name or a `Model`.
@@ -69,6 +77,10 @@ def calibrate(
         max_risk: Abstain so that at most this share of the answers is wrong. With None, never abstain.
         assurance: The chance, over the draw of the labelled rows, that this limit holds.
         coverage: Also give label sets that hold the true label at this rate, such as 0.9.
+        per_class: Hold the limit within each predicted class, and make label sets cover each true class.
+        class_risk: Stricter limits for some predicted classes, such as {"fraud": 0.01}.
+        unfamiliar: Refuse the strangest texts, at the cost of this share of ordinary rows. None refuses none, and
+            "auto" is 0.01 unless `max_risk` is None.
         seed: Fixes the cut, the folds and the resamples.
         dtype: Of the encoder's matrix products: "float32" or "bfloat16".
         reading: Settles what the rows leave open, such as which column holds the label.
@@ -82,13 +94,22 @@ def calibrate(
         >>> results.model
         Model('my-model', labels=('negative', 'positive'), method='temperature')
     """
-    require_one_source(model, data, logits)
-    require(logits is None or model is None, "`calibrate` takes --model with --data, or --logits alone.")
     require(seed >= 0, "--seed must not be negative.")
     guarantees, reading = (
-        Guarantees(max_risk=max_risk, assurance=assurance, coverage=coverage),
+        Guarantees(
+            max_risk=max_risk,
+            assurance=assurance,
+            coverage=coverage,
+            per_class=per_class,
+            class_risk=as_option(class_risk),
+            unfamiliar=unfamiliar,
+        ),
         reading or ReadOptions(),
     )
+    if model is not None and data is None and logits is None and labels is None:
+        return new_rules(model, out, calibrator, guarantees, seed)
+    require_one_source(model, data, logits)
+    require(logits is None or model is None, "`calibrate` takes --model with --data, or --logits alone.")
     run_format = run_folder.format_of(out)
     if model is None:
         examples, saved = labelled_logits(read_logits(logits, reading, labels), reading)
@@ -104,6 +125,7 @@ def calibrate(
     # UFI explains from a plug-in, so a model always gets one.
     plugin = CUE() if network and calibrator not in tuple(PLUGINS) else None
     plan = plan_for_rows(calibrator, examples[parts[0]], has_model=network is not None, plugin=plugin)
+    rules_for(guarantees, examples.classes, has_model=bool(network), multiple_choice=predictor.calibration.of_choices)
 
     def settings() -> dict[str, Any]:
         shared = {
@@ -123,7 +145,7 @@ def calibrate(
             encoded = [encode(network, examples[rows], plan.features) for rows in parts]
             warn_of_truncation(network, *encoded)
             if folder is not None:
-                hosts.on_primary(lambda: _copy_model(predictor, folder))
+                hosts.on_primary(lambda: copy_model(predictor, folder))
         fitting, rule_rows, report = encoded[0], encoded[1], encoded[-1]
 
         def fitted() -> Calibration:
@@ -131,17 +153,21 @@ def calibrate(
                 predictor.calibration,
                 plan,
                 fitting.labelled,
-                rule_rows.labelled if guarantees.asked else None,
+                rule_rows.labelled,
                 guarantees=guarantees,
                 train_plugin=plugin_trainer(
                     lambda: (fitting.evidence, fitting.examples.labels), seed, folder, Logging()
                 ),
+                fitted_on=fitted_hashes(fitting.examples.texts),
                 seed=seed,
             )
             return dataclasses.replace(calibration, rows={**calibration.rows, "report": len(report.examples)})
 
         calibration = fitted_once(folder, examples.classes, fitted)
         warn_of_label_order(*encoded)
+        if folder is not None and label_review.is_wanted(folder):
+            probabilities = label_review.cross_fitted(calibration, [part.labelled for part in encoded], seed)
+            label_review.write_review(folder, examples[np.concatenate(parts)], probabilities)
         return assess(
             "calibrate",
             dataclasses.replace(predictor, calibration=calibration, run=folder),
@@ -159,10 +185,3 @@ def _cut(examples: Examples, guarantees: Guarantees, seed: int, run_format: int)
         count = 2 + guarantees.asked
         return partition(examples.texts, [1 / count] * count, seed, examples.source)
     return fitting_and_rule_rows(examples, guarantees, seed)
-
-
-def _copy_model(predictor: Predictor, folder: epath.Path) -> None:
-    keep_if_whole(folder)
-    if not (folder / run_folder.MODEL).exists():
-        with files.replacing(folder / run_folder.MODEL) as scratch:
-            predictor.network.save(scratch, predictor.calibration.classes)

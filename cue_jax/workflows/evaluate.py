@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from cue_jax import files
+from cue_jax.assessment import label_review
 from cue_jax.assessment.assess import assess, warn_of_label_order
+from cue_jax.assessment.saved_splits import read_splits
 from cue_jax.assessment.scoring import Encoded, Scored, of_logits, score, warn_of_truncation
 from cue_jax.calibration.state import RAW, Calibration
 from cue_jax.config.training import describe
@@ -25,7 +27,6 @@ from cue_jax.prediction.inputs import labelled_for, only_one_class, require_one_
 from cue_jax.prediction.predictor import SAVED_LOGITS, Predictor
 from cue_jax.report.results import Results
 from cue_jax.runs import identity, run_folder
-from cue_jax.runs.schemas import Metrics
 
 
 @keeping_warnings()
@@ -46,7 +47,7 @@ def evaluate(
     Args:
         model: A run folder, a Hugging Face folder, a hub name or a `Model`.
         data: A file's path, a table in memory, or a list of texts. By default, the test rows that a run holds.
-        out: A folder for `metrics.json` and `report.html`.
+        out: A folder for `metrics.json`, `report.html` and `label_review.csv`, which ranks the likely wrong labels.
         logits: In place of `data`: saved logits, as a file or an array. With a model, its calibration is applied.
         labels: One label a row, for rows in memory that have no label column.
         mc_dropout: Also measure the mean of passes with dropout on.
@@ -68,7 +69,11 @@ def evaluate(
     saved: dict[str, np.ndarray] = {}
     not_held_out: list[str] = []
     if predictor is not None and data is None and logits is None and labels is None:
-        splits, saved, not_held_out = _own_splits(predictor)
+        require(
+            predictor.run, f"{predictor.name} is not a run folder, so it has no test rows of its own. Pass --data FILE."
+        )
+        assert predictor.run is not None
+        splits, saved, not_held_out = read_splits(predictor.run)
     else:
         require_one_source(model, data, logits)
         if logits is not None:
@@ -112,6 +117,11 @@ def evaluate(
             for name, own in splits.items()
         }
         warn_of_label_order(of_logits(test, scored["test"].logits[RAW]))
+        if folder is not None and label_review.is_wanted(folder):
+            trained_on = network.trained_on if network else None
+            label_review.write_review(
+                folder, test, label_review.unswayed(predictor.calibration, scored["test"], trained_on)
+            )
         return assess("evaluate", predictor, scored, folder, seed=seed, not_held_out=not_held_out)
 
 
@@ -125,20 +135,3 @@ def _score(predictor: Predictor, name: str, examples: Examples, mc_dropout: MCDr
         return scored
     passes = dropout_passes(network, tokenized, evidence, mc_dropout, seed)
     return dataclasses.replace(scored, logits={**scored.logits, "mc_dropout": mean_logits(passes)})
-
-
-def _own_splits(predictor: Predictor) -> tuple[dict[str, Examples], dict[str, np.ndarray], list[str]]:
-    """The test rows that a run saved, their logits, and the rules that those rows set."""
-    require(
-        predictor.run, f"{predictor.name} is not a run folder, so it has no test rows of its own. Pass --data FILE."
-    )
-    assert predictor.run is not None
-    metrics, splits, logits = run_folder.read_versioned(predictor.run / run_folder.METRICS, Metrics), {}, {}
-    for name, measured in metrics["splits"].items():
-        read = read_logits(predictor.run / run_folder.PREDICTIONS / f"{name}.jsonl", ReadOptions())
-        examples, logits[name] = labelled_logits(read, ReadOptions())
-        skipped = {reason: range(count) for reason, count in measured["skipped_by_reason"].items()}
-        splits[name] = dataclasses.replace(
-            examples, source=measured["source"], rows=np.array(read.numbers), skipped=skipped, spellings={}
-        )
-    return splits, logits, metrics["not_held_out"]

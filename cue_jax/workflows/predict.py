@@ -2,14 +2,15 @@
 
 from cue_jax import files
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.reading import Rows, open_table
+from cue_jax.data.reading import Rows
 from cue_jax.errors import require
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.model import ModelLike, open_predictor
 from cue_jax.prediction.inputs import require_one_source
 from cue_jax.prediction.output import CSV_SUFFIXES, JSON_SUFFIXES, check_output, write_predictions
 from cue_jax.prediction.predictions import Prediction, Predictions
-from cue_jax.prediction.streaming import Predicted, predict_saved_logits, predict_table
+from cue_jax.prediction.streaming import Predicted, predict_rows
+from cue_jax.prediction.summary import summarised
 
 
 def predict(
@@ -66,9 +67,6 @@ def stream(
     """What `predict` collects or writes, and what the command line prints as it comes."""
     require_one_source(model, data, logits)
     require(seed >= 0, "--seed must not be negative.")
-    predictor, reading = open_predictor(model, dtype), reading or ReadOptions()
-    if logits is None:
-        table = open_table(data, reading, labelled=False, classes=predictor.calibration.classes)
-        return predict_table(predictor, table, reading, mc_dropout, seed)
-    require(mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
-    return predict_saved_logits(predictor, logits, reading)
+    predictor = open_predictor(model, dtype)
+    predicted = predict_rows(predictor, data, logits, reading or ReadOptions(), mc_dropout, seed)
+    return predicted._replace(rows=summarised(predicted.rows, predictor.calibration, predicted.table.name))

@@ -7,19 +7,21 @@ from etils import epath
 from cue_jax import files
 from cue_jax.assessment.assess import assess
 from cue_jax.assessment.scoring import encode, score, warn_of_truncation
+from cue_jax.calibration.catalogue import rules_for
 from cue_jax.calibration.fit import fit
 from cue_jax.calibration.plan import Plan, only_temperature, plan_for_rows
 from cue_jax.calibration.state import Calibration
 from cue_jax.config.loading import locate_config, run_config
 from cue_jax.config.training import Config, changed, describe, digest
 from cue_jax.data.cutting import partition
-from cue_jax.data.repeats import are_among, text_groups, warn_of_training_rows, without_training_rows
+from cue_jax.data.repeats import are_among, fitted_hashes, text_groups, warn_of_training_rows, without_training_rows
 from cue_jax.devices.mesh import Devices
 from cue_jax.notices import keeping_warnings, warn
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.report.results import Results
 from cue_jax.runs import identity, run_folder
 from cue_jax.runs.stored_calibration import fitted_once
+from cue_jax.training.class_weights import class_weights
 from cue_jax.training.finetuned_model import Splits, finetuned, read_splits, starting_checkpoint, trained_on
 from cue_jax.training.plugin_training import plugin_trainer
 
@@ -49,6 +51,10 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
     run_format = run_folder.format_of(out)
     splits = _held_out(config, splits, run_format)
     plan = plan_for_rows(config.calibrator, splits["dev"], plugin=config.plugin)
+    rules_for(
+        config.guarantees, splits["train"].classes, has_model=True, multiple_choice=splits["train"].multiple_choice
+    )
+    class_weights(config.class_weights, splits["train"])
 
     with run_folder.claim(out, "train", settings, describe(config)) as folder:
         predictor = finetuned(config, splits, folder, Devices(), run_format)
@@ -113,6 +119,7 @@ def _fit(predictor: Predictor, config: Config, plan: Plan, splits: Splits, folde
             lambda: (network.encode(train.texts)[1], train.labels), config.seed, folder, config.logging
         ),
         plugin_has_own_rows=True,
+        fitted_on=fitted_hashes(splits["dev"].texts),
         seed=config.seed,
     )
     if "ood_dev" not in splits:

@@ -1,6 +1,7 @@
 """The models and the labelled rows that the calibrators are compared on."""
 
 import csv
+import json
 import os
 import pathlib
 from typing import NamedTuple
@@ -35,7 +36,7 @@ def load_case(name: str, work: pathlib.Path) -> Case:
     folder = work / f"minilm-{name}"
     if not (folder / "metrics.json").exists():
         data = cue_jax.Data(train=str(write_csv(work / f"{name}-train.csv", train[:count])), held_out=0.02)
-        cue_jax.train(finetuning(MINILM, data, 1e-4), folder)
+        cue_jax.train(finetuning(MINILM, data, _RATES.get(name, 1e-4)), folder)
     others = [row for file in other_files for row in read(file)]
     # Emotion's own dev and test files are large enough.
     return Case(str(folder / "model"), _distinct(train[: count if name == "emotion" else None] + others)[count:])
@@ -93,6 +94,10 @@ def _polar(rows: Labelled, negative: str, positive: str) -> Labelled:
     return [(text, names[label]) for text, label in rows if label in names]
 
 
+def clinc150(split: str) -> Labelled:
+    return [(text, label) for text, label in json.loads("\n".join(_lines("clinc150/data_full.json")))[split]]
+
+
 def _tweets() -> Labelled:
     texts, labels = (_lines(f"tweeteval_sentiment/test_{part}.txt") for part in ("text", "labels"))
     return _polar(list(zip(texts, labels, strict=True)), "0", "2")
@@ -106,6 +111,8 @@ _SENTIMENT = {
     ),
     "sst2": lambda: _polar(_ending_in_label("sst2/dev.tsv", "\t"), "0", "1"),
 }
+# At the usual rate, a new head of 150 classes is right on only three quarters of the validation rows.
+_RATES = {"clinc150": 4e-4}
 # How to read a file; the training files; the other files; how many rows fine-tune the model.
 _OWN_TASKS = {
     "banking77": (
@@ -115,6 +122,7 @@ _OWN_TASKS = {
         8000,
     ),
     "emotion": (lambda file: _ending_in_label(f"emotion/{file}.txt", ";"), ["train"], ["val", "test"], 8000),
+    "clinc150": (clinc150, ["train"], ["val", "test"], 8000),
     "cola": (
         lambda file: [(cells[3], cells[1]) for cells in (line.split("\t") for line in _lines(f"cola/{file}.tsv"))],
         ["in_domain_train"],

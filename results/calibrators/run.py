@@ -21,8 +21,8 @@ from cue_jax import files
 from cue_jax.calibration.decide import decide_rows
 from cue_jax.calibration.evidence import LabelledEvidence
 from cue_jax.calibration.fit import fit
+from cue_jax.calibration.kept_rows import Calibrated
 from cue_jax.calibration.plan import fitting_share, plan_for
-from cue_jax.calibration.rule import Calibrated
 from cue_jax.calibration.rules.abstention import Abstention
 from cue_jax.calibration.state import Calibration
 from cue_jax.cli.process import tune_process
@@ -42,7 +42,9 @@ SIZES = {
     "emotion": (200, 600, 2000),
     "cola": (200, 600, 2000),
 }
-FINETUNED, SEEDS, GUARANTEES = ("cr", 2000), range(5), cue_jax.Guarantees(max_risk=0.05, assurance=0.9)
+FINETUNED, SEEDS = ("cr", 2000), range(5)
+# The rivals have no gate.
+GUARANTEES = cue_jax.Guarantees(max_risk=0.05, assurance=0.9, unfamiliar=None)
 
 
 class Split(NamedTuple):
@@ -82,7 +84,7 @@ def after_finetuning(case: Case, labels: np.ndarray, parts: Split, folder: pathl
     """With the same rule. The rule rows also place its search, as the model is too sure of the rows it trained on."""
     logits, seconds = finetuned(case, parts.fitting, np.concatenate([parts.rules, parts.test]), folder)
     rules, test = np.split(logits, [len(parts.rules)])
-    setting = Calibrated(probabilities_of(rules), labels[parts.rules])
+    setting = Calibrated.of(probabilities_of(rules), labels[parts.rules])
     threshold = Abstention(max_risk=0.05, assurance=0.9).fit(setting, setting)["threshold"]
     return Outcome(test, probabilities_of(test).max(-1) >= (np.inf if threshold is None else threshold)), seconds
 

@@ -110,7 +110,10 @@ def test_the_probe_wins_through_to_predict_explain_evaluate_and_export(probed, c
         row["probabilities"] for row in predicted
     ]
     again = cue_jax.evaluate(probed.folder).metrics
-    assert (again["splits"], again["not_held_out"]) == (probed.metrics["splits"], ["abstention", "label_sets"])
+    assert (again["splits"], again["not_held_out"]) == (
+        probed.metrics["splits"],
+        ["unfamiliar", "abstention", "label_sets"],
+    )
     with pytest.raises(cue_jax.InputError, match=r"needs texts. Pass `data`, or .* `calibrator='matrix'`"):
         cue_jax.predict(probed.model, logits=np.zeros((1, 3)))
 

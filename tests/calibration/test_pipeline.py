@@ -66,7 +66,7 @@ def test_the_calibrator_and_its_choice_do_not_depend_on_the_rule_rows():
     first = cue_jax.calibrate(logits=logits, labels=labels, max_risk=0.2).metrics["calibration"]
     logits[cut(rows.groups, (0.5, 0.5), 0, labels)[1]] *= -1
     second = cue_jax.calibrate(logits=logits, labels=labels, max_risk=0.2).metrics["calibration"]
-    assert {key for key in first if first[key] != second[key]} == {"abstention", "warnings"}
+    assert {key for key in first if first[key] != second[key]} == {"abstention", "warnings", "kept_rows"}
 
 
 def test_decide_is_pure_jax_and_gives_the_same_in_float32():
@@ -75,7 +75,7 @@ def test_decide_is_pure_jax_and_gives_the_same_in_float32():
     traced, exact = jax.jit(decide)(policy, evidence), decide_rows(policy, evidence)
     assert (traced["probabilities"].dtype, exact["probabilities"].dtype) == (np.float32, np.float64)
     assert 0 < exact["abstain"].sum() < 50
-    for name in ("label", "probabilities", "abstain", "label_set"):
+    for name in ("label", "probabilities", "abstain", "label_set", "novelty", "unfamiliar"):
         np.testing.assert_allclose(traced[name], exact[name], atol=1e-6)
 
 

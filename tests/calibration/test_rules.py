@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from cue_jax.calibration.rule import Calibrated
+from cue_jax.calibration.kept_rows import Calibrated
+from cue_jax.calibration.rule import FittedRule
 from cue_jax.calibration.rules.abstention import Abstention
 from cue_jax.calibration.rules.label_sets import LabelSets
 
@@ -17,8 +18,13 @@ WORLDS = {
 }
 
 
+def decided(rule, weights, probabilities):
+    decisions = {"probabilities": probabilities, "confidence": probabilities.max(-1), "label": probabilities.argmax(-1)}
+    return rule.apply(FittedRule(rule, weights).as_arrays().weights, decisions)
+
+
 def as_rows(confidence, correct):
-    return Calibrated(np.stack([confidence, 1 - confidence], 1), 1 - correct.astype(int))
+    return Calibrated.of(np.stack([confidence, 1 - confidence], 1), 1 - correct.astype(int))
 
 
 def draw(generator, rows, error_at):
@@ -50,8 +56,8 @@ def test_a_target_out_of_reach_names_one_within_reach():
     generator, rule = np.random.default_rng(0), Abstention(max_risk=0.05, assurance=0.9)
     rows = [draw(generator, 500, lambda _: 0.2) for _ in range(2)]
     weights = rule.fit(*rows)
-    assert rule.apply(weights, np.array([[1.0, 0.0]]), None)["abstain"].all()
-    assert f"--max-risk {weights['reachable_risk']:g}" in rule.shortfall(weights)
+    assert decided(rule, weights, np.array([[1.0, 0.0]]))["abstain"].all()
+    assert f"--max-risk {weights['reachable_risk']:g}" in rule.shortfall(weights, ())
     assert Abstention(max_risk=weights["reachable_risk"], assurance=0.9).fit(*rows)["threshold"] is not None
 
 
@@ -60,7 +66,7 @@ def test_the_rows_needed_are_exact(rows, passes):
     rule, right = Abstention(max_risk=0.05, assurance=0.9), as_rows(np.linspace(0.6, 1, rows), np.ones(rows))
     weights = rule.fit(right, right)
     assert (weights["threshold"] is not None) == passes  # 0.95⁴⁴ is above 0.1, and 0.95⁴⁵ below.
-    assert passes or "at least 45 rows" in rule.shortfall(weights)
+    assert passes or "at least 45 rows" in rule.shortfall(weights, ())
 
 
 @pytest.mark.parametrize("rows", [9, 50, 500])
@@ -70,8 +76,8 @@ def test_label_sets_cover_at_the_asked_rate_for_a_miscalibrated_model(rows):
         logits = generator.normal(size=(rows + 200, 5))
         labels = (logits + generator.gumbel(size=logits.shape)).argmax(-1)
         probabilities = np.exp(3 * logits) / np.exp(3 * logits).sum(-1, keepdims=True)
-        weights = SETS.fit(None, Calibrated(probabilities[:rows], labels[:rows]))
-        members = np.asarray(SETS.apply(weights, probabilities[rows:], None)["label_set"])
+        weights = SETS.fit(None, Calibrated.of(probabilities[:rows], labels[:rows]))
+        members = np.asarray(decided(SETS, weights, probabilities[rows:])["label_set"])
         covered.append(members[np.arange(200), labels[rows:]].mean())
     margin = 3 * np.std(covered) / 20
     assert 0.9 - margin <= np.mean(covered) <= 0.9 + 1 / (rows + 1) + margin
@@ -79,13 +85,13 @@ def test_label_sets_cover_at_the_asked_rate_for_a_miscalibrated_model(rows):
 
 def test_too_few_rows_give_sets_of_every_class():
     probabilities = np.array([[1.0, 0.0, 0.0]] * 4)
-    weights = SETS.fit(None, Calibrated(probabilities, np.zeros(4, int)))
-    assert SETS.apply(weights, probabilities, None)["label_set"].all()
-    assert "needs 9 rows" in SETS.shortfall(weights)
+    weights = SETS.fit(None, Calibrated.of(probabilities, np.zeros(4, int)))
+    assert decided(SETS, weights, probabilities)["label_set"].all()
+    assert "needs 9 rows" in SETS.shortfall(weights, ())
 
 
 def test_a_small_file_whose_surest_rows_are_all_right_gets_a_threshold():
     rows = as_rows(np.linspace(1, 0.5, 100), np.arange(100) < 88)
     threshold = Abstention(max_risk=0.05, assurance=0.9).fit(rows, rows)["threshold"]
     # One error in 89 rows passes, and two in 90 do not.
-    assert (rows.probabilities.max(-1) >= threshold).sum() == 89
+    assert (rows.confidence >= threshold).sum() == 89

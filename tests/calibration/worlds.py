@@ -13,7 +13,7 @@ def drawn(rows, seed=0, *, classes=3, scale=1.0, bias=0.0, hidden=0.0, strength=
     known, more = generator.normal(size=(2, rows, classes)) * np.reshape([strength, hidden], (2, 1, 1))
     known += prior
     labels = (known + more + generator.gumbel(size=known.shape)).argmax(-1)
-    features = {name: generator.normal(size=(rows, 1, 16)).astype(np.float32) for name in Probe.features}
+    features = {name: generator.normal(size=(rows, 1, max(classes, 16))).astype(np.float32) for name in Probe.features}
     features["middle"][:, 0, :classes] += more
     logits = scale * known + bias * np.eye(classes)[0]
     return LabelledEvidence(Evidence(logits.astype(np.float32), features), labels, np.arange(rows))

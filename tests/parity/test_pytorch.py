@@ -10,6 +10,7 @@ import transformers
 from torchmetrics.functional.classification import binary_calibration_error, multiclass_calibration_error
 
 import cue_jax
+from cue_jax.calibration.rule_setting import with_rules
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.models import tensors, weights
 from cue_jax.runs.location import Location
@@ -152,11 +153,17 @@ def test_the_probe_reads_the_means_of_the_hidden_states(family):
     np.testing.assert_allclose(ours["head_input"][:, 0], states[-1][:, 0].detach(), atol=1e-4)
 
 
-@pytest.mark.parametrize("max_risk", [None, 0.001, 0.9])
-def test_an_exports_readme_calibrates_in_pytorch(max_risk, tmp_path):
+@pytest.mark.parametrize(("max_risk", "per_class"), [(None, False), (0.001, False), (0.9, False), (0.9, True)])
+def test_an_exports_readme_calibrates_in_pytorch(max_risk, per_class, tmp_path):
     texts, labels = zip(*reviews(60), strict=True)
     estimator = cue_jax.CalibratedClassifier(FIXTURES / "bert", calibrator="temperature", max_risk=max_risk)
-    cue_jax.export(estimator.fit(texts, labels).model_, tmp_path)
+    model = estimator.fit(texts, labels).model_
+    if per_class:
+        by_class = with_rules(
+            model._predictor.calibration, cue_jax.Guarantees(max_risk=max_risk, per_class=True), has_model=False
+        )
+        model = cue_jax.Model(model._predictor.with_calibration(by_class))
+    cue_jax.export(model, tmp_path)
     names = {"folder": tmp_path, "texts": [text for (text,) in SINGLES]}
     for block in re.findall(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL):
         exec(block, names)

@@ -90,3 +90,12 @@ def test_a_calibration_that_was_cut_short_finishes_on_the_rows_that_it_began_wit
         pathlib.Path("calibrate", name).unlink()
     command(*call("calibrate"), "--out", "calibrate")
     assert read("calibrate/calibration.json")["rows"] == read(stored / "calibrate" / "calibration.json")["rows"]
+
+
+def test_a_monitors_folder_is_taken_up_again_with_the_same_result(stored, command):
+    if (stored / "monitor").exists():
+        command(*call("monitor"), "--out", "monitor")
+        for key in ("shifted", "outcomes", "sample"):
+            assert read("monitor/monitor.json")[key] == read(stored / "monitor/monitor.json")[key]
+    else:
+        assert not cue_jax.monitor("calibrate", "rows.csv")["shifted"]

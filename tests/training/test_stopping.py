@@ -41,7 +41,7 @@ def test_the_same_in_a_bucket(tmp_path):
         assert_stops_and_resumes(play("phases", "gs://bucket/run", env=environment), tmp_path)
 
 
-def test_in_every_command(config_file, labelled_file, tmp_path):
+def test_in_every_command(config_file, labelled_file, trained_run, tmp_path):
     sweep = tmp_path / "config.py"
     methods = "{'plain': cue_jax.Method()}"
     sweep.write_text(
@@ -50,6 +50,7 @@ def test_in_every_command(config_file, labelled_file, tmp_path):
     )
     given = "--model", str(config_file.with_name("model")), "--data", str(labelled_file)
     lines = [[name, *given] for name in ("predict", "explain", "evaluate", "calibrate")]
+    lines += [["monitor", "--model", str(trained_run), "--data", str(labelled_file)]]
     lines += [["train", "--config", str(config_file)], ["sweep", "--config", str(sweep)]]
     assert play("commands", tmp_path, *map(json.dumps, lines)) == [[128 + signal.SIGTERM] * len(lines)] * 2
     assert not [path for pattern in ("*.jsonl", "**/metrics.json", "**/*.partial") for path in tmp_path.glob(pattern)]

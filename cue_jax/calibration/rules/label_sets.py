@@ -2,15 +2,15 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from cue_jax.calibration.calibrator import Weights
-from cue_jax.calibration.evidence import Evidence
-from cue_jax.calibration.rule import Calibrated, Decisions, Rule, loosened
+from cue_jax.calibration.kept_rows import Calibrated
+from cue_jax.calibration.rule import Decisions, Rule, loosened
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,15 +22,21 @@ class LabelSets(Rule):
     coverage: float
 
     def fit(self, fitting_rows: Calibrated, rule_rows: Calibrated) -> Weights:
-        """The ⌈(n + 1)·coverage⌉-th highest probability of a true label, or 0 if there are not that many rows."""
-        probabilities, labels = rule_rows
-        of_truth = np.sort(probabilities[np.arange(len(labels)), labels])[::-1]
-        rank = math.ceil(round((len(labels) + 1) * self.coverage, 9))
-        return {"rows": len(labels), "min_probability": float(of_truth[rank - 1]) if rank <= len(labels) else 0.0}
+        return {"rows": len(rule_rows.labels), "min_probability": self._cut_off(rule_rows.of_truth)}
 
-    def apply(self, weights: Weights, probabilities: Array, evidence: Evidence) -> dict[str, Array]:
+    def _cut_off(self, of_truth: np.ndarray) -> float:
+        """The ⌈(n + 1)·coverage⌉-th highest probability of a true label, or 0 if there are not that many rows."""
+        rank = math.ceil(round((len(of_truth) + 1) * self.coverage, 9))
+        return float(np.sort(of_truth)[-rank]) if rank <= len(of_truth) else 0.0
+
+    @property
+    def _rows_needed(self) -> int:
+        return math.ceil(round(self.coverage / (1 - self.coverage), 9))
+
+    def apply(self, weights: Weights, decisions: Decisions) -> dict[str, Any]:
+        probabilities = decisions["probabilities"]
         least = loosened(weights["min_probability"], probabilities.dtype)
-        return {"label_set": probabilities >= jnp.minimum(least, probabilities.max(-1, keepdims=True))}
+        return {"label_set": probabilities >= jnp.minimum(least, decisions["confidence"][:, None])}
 
     def measure(self, decisions: Decisions, labels: np.ndarray) -> dict[str, Any]:
         members = decisions["label_set"]
@@ -39,8 +45,8 @@ class LabelSets(Rule):
             "mean_size": float(members.sum(-1).mean()),
         }
 
-    def shortfall(self, weights: Weights) -> str | None:
-        needed = math.ceil(round(self.coverage / (1 - self.coverage), 9))
+    def shortfall(self, weights: Weights, classes: Sequence[str]) -> str | None:
+        needed = self._rows_needed
         if weights["rows"] >= needed:
             return None
         return (

@@ -1,4 +1,4 @@
-"""The exports of Label Studio and Prodigy, whose labels do not stand in a column of their own."""
+"""The exports of Label Studio and Prodigy, whose labels do not stand in a column of their own, and our own."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 from cue_jax.data.labels import UNDECIDED, NoGold, label_text, negated
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import Row, Table, as_text
+from cue_jax.data.writing import ROW_COLUMN, without_guard
 from cue_jax.errors import listing, require
 
 _ANSWERS = {"accept", "reject", "ignore"}
@@ -15,6 +16,10 @@ _ANSWERS = {"accept", "reject", "ignore"}
 def as_plain_table(table: Table, options: ReadOptions, classes: Sequence[str], *, labelled: bool) -> Table:
     """Any other table is returned as it is."""
     header = list(table.header)
+    if ROW_COLUMN in header:
+        return dataclasses.replace(
+            table, rows=lambda: (Row(row.line, list(map(without_guard, row.cells))) for row in table.rows())
+        )
     if {"data", "annotations"} <= set(header):
         tasks = table.sample(header.index("data"))
         if tasks and all(isinstance(task, dict) for task in tasks):

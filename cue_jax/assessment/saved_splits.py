@@ -1,0 +1,83 @@
+"""The reported rows that a run keeps in `predictions/`, so that they can be measured again."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from etils import epath
+
+from cue_jax.assessment.scoring import Scored
+from cue_jax.calibration.state import RAW
+from cue_jax.data.examples import Examples
+from cue_jax.data.logit_labels import labelled_logits
+from cue_jax.data.logits import read_logits
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.writing import write_records
+from cue_jax.errors import require
+from cue_jax.models import tensors
+from cue_jax.runs import run_folder
+from cue_jax.runs.schemas import Metrics
+
+_OF_METHOD = "logits/"
+
+
+class SavedSplits(NamedTuple):
+    examples: dict[str, Examples]
+    logits: dict[str, np.ndarray]
+    # The rules that the test rows set.
+    not_held_out: list[str]
+
+
+def write_splits(run: epath.Path, splits: Mapping[str, Scored]) -> None:
+    for name, split in splits.items():
+        write_records(run / run_folder.PREDICTIONS / f"{name}.jsonl", _records(split))
+        arrays = {_OF_METHOD + method: logits for method, logits in split.logits.items()}
+        arrays |= {"novelty": split.decisions["novelty"]} if "novelty" in split.decisions else {}
+        tensors.write_tensors(_arrays_of(run, name), arrays | {"truncated": split.truncated})
+
+
+def read_splits(run: epath.Path) -> SavedSplits:
+    metrics, splits, logits = run_folder.read_versioned(run / run_folder.METRICS, Metrics), {}, {}
+    for name, measured in metrics["splits"].items():
+        read = read_logits(run / run_folder.PREDICTIONS / f"{name}.jsonl", ReadOptions())
+        examples, logits[name] = labelled_logits(read, ReadOptions())
+        skipped = {reason: range(count) for reason, count in measured["skipped_by_reason"].items()}
+        splits[name] = dataclasses.replace(
+            examples, source=measured["source"], rows=np.array(read.numbers), skipped=skipped, spellings={}, table=None
+        )
+    return SavedSplits(splits, logits, metrics["not_held_out"])
+
+
+def read_scored(run: epath.Path, methods: list[str]) -> dict[str, Scored]:
+    """With each calibrator's logits, in the order of `methods`. Of the decisions, there is only the novelty."""
+    scored = {}
+    for name, examples in read_splits(run).examples.items():
+        path = _arrays_of(run, name)
+        arrays = tensors.read_arrays(path)
+        require(
+            {"truncated", *(_OF_METHOD + own for own in methods)} <= arrays.keys()
+            and {len(own) for own in arrays.values()} == {len(examples)},
+            f"{path} does not belong to this run's rows.",
+        )
+        stored = [key.removeprefix(_OF_METHOD) for key in arrays if key.startswith(_OF_METHOD)]
+        logits = {own: arrays[_OF_METHOD + own] for own in (*methods, *stored)}
+        novelty = {"novelty": arrays["novelty"]} if "novelty" in arrays else {}
+        scored[name] = Scored(examples, logits, novelty, arrays["truncated"])
+    return scored
+
+
+def _arrays_of(run: epath.Path, split: str) -> epath.Path:
+    return run / run_folder.PREDICTIONS / f"{split}.safetensors"
+
+
+def _records(split: Scored) -> Iterator[dict[str, Any]]:
+    examples, classes, probabilities = split.examples, split.examples.classes, split.decisions["probabilities"]
+    for index, texts in enumerate(examples.texts):
+        yield {
+            "row": int(examples.rows[index]),
+            "texts": texts,
+            "true": classes[examples.labels[index]],
+            "logits": split.logits[RAW][index].tolist(),
+            "probabilities": dict(zip(classes, probabilities[index].round(8).tolist(), strict=True)),
+        }

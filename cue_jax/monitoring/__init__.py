@@ -1,0 +1,1 @@
+"""Compares a stream of unlabelled rows with those that calibrated the model."""

@@ -1,0 +1,53 @@
+"""The rows that a model was calibrated on, as the yardstick for new ones."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cue_jax.data.formats.json import records
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import open_source
+from cue_jax.errors import require
+from cue_jax.monitoring.signals import Histograms
+from cue_jax.monitoring.words import MOST_ROWS, words_of
+from cue_jax.notices import warn
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.runs import run_folder
+from cue_jax.runs.schemas import SavedRow
+from cue_jax.stored import check
+
+
+class Reference(NamedTuple):
+    histograms: Histograms
+    groups: np.ndarray
+    # Of each of some rows. Only a run folder holds texts.
+    words: list[frozenset[str]]
+
+
+def reference_of(predictor: Predictor) -> Reference:
+    calibration, classes = predictor.calibration, len(predictor.calibration.classes)
+    require(
+        calibration.kept or predictor.run,
+        f"{predictor.name} holds no calibration rows to compare with. Pass a run folder, or run `cue-jax calibrate`.",
+    )
+    texts = (own.texts for own in itertools.islice(_saved_rows(predictor), MOST_ROWS))
+    words = [words_of(own) for own in texts if any(own)]
+    if calibration.kept is not None:
+        rows = calibration.kept.held_out
+        histograms = Histograms.of(rows.predicted, rows.confidence, rows.novelty, classes)
+        return Reference(histograms, calibration.kept.groups, words)
+    warn(f"{predictor.name} is an older run with no novelty, the keenest sign of a shift. Calibrate it again for that.")
+    saved = [list(own.probabilities.values()) for own in _saved_rows(predictor)]
+    require({len(own) for own in saved} == {classes}, f"The saved rows of {predictor.name} do not fit its classes.")
+    histograms = Histograms.of(np.argmax(saved, -1), np.max(saved, -1), None, classes)
+    return Reference(histograms, np.arange(len(saved)), words)
+
+
+def _saved_rows(predictor: Predictor) -> Iterator[Any]:
+    if predictor.run is not None:
+        path = predictor.run / run_folder.PREDICTIONS / "test.jsonl"
+        for line, record in records(open_source(path, None), ReadOptions(), json.JSONDecoder()):
+            yield check(record, SavedRow, f"{path}, line {line}")

@@ -1,0 +1,130 @@
+"""`cue-jax monitor`: whether unlabelled rows are still like those that the guarantee was set on."""
+
+import hashlib
+import os
+from typing import Any
+
+from etils import epath
+
+from cue_jax import files
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import Rows
+from cue_jax.data.writing import write_rows
+from cue_jax.devices import hosts
+from cue_jax.errors import require
+from cue_jax.model import ModelLike, open_predictor
+from cue_jax.monitoring.reference import reference_of
+from cue_jax.monitoring.sample import sample_rows
+from cue_jax.monitoring.signals import compare_signals
+from cue_jax.monitoring.tally import Tally
+from cue_jax.monitoring.words import newly_common
+from cue_jax.notices import keeping_warnings, kept_warnings
+from cue_jax.prediction.inputs import require_one_source
+from cue_jax.prediction.streaming import predict_rows
+from cue_jax.prediction.summary import OUTCOMES, SKIPPED, expected_outcomes
+from cue_jax.report.monitor import monitor_page, verdict
+from cue_jax.runs import run_folder
+from cue_jax.runs.run_folder import MONITORED, SAMPLE
+from cue_jax.runs.schemas import Monitored
+from cue_jax.spelling import for_caller
+
+
+@keeping_warnings()
+def monitor(
+    model: ModelLike,
+    data: Rows = None,
+    *,
+    out: files.PathLike | None = None,
+    logits: Rows = None,
+    sample: int = 200,
+    seed: int = 0,
+    dtype: str = "float32",
+    reading: ReadOptions | None = None,
+) -> dict[str, Any]:
+    """Test whether new rows have shifted away from the calibration rows. It needs no labels, and streams the rows.
+
+    Args:
+        model: A calibrated model: a run folder, an export or a `Model`.
+        data: A file's path, a table in memory, or a list of texts.
+        out: A folder for `monitor.json`, `report.html` and `to_label.csv`, a random sample of the answered rows.
+        logits: In place of `data`: saved logits, which have no novelty and so show fewer shifts.
+        sample: How many rows `to_label.csv` holds at most.
+        seed: Fixes the sample and the tests.
+        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        reading: Settles what `data` leaves open, such as which column holds the text.
+
+    Returns:
+        What `monitor.json` holds: whether the rows have "shifted", the "verdict" in words, and each of the "signals".
+
+    Example:
+        >>> import cue_jax
+        >>> model = cue_jax.calibrate("my-model", "labelled.csv", calibrator="temperature").model
+        >>> cue_jax.monitor(model, ["zzz qqq xxx"] * 200)["shifted"]
+        True
+    """
+    require_one_source(model, data, logits)
+    require(seed >= 0, "--seed must not be negative.")
+    require(sample > 0, "--sample must be at least 1.")
+    predictor, folder = open_predictor(model, dtype), None if out is None else files.as_path(out)
+    calibration, reference = predictor.calibration, reference_of(predictor)
+    if folder is not None:
+        hosts.on_primary(lambda: _require_free(folder))
+    predicted = predict_rows(predictor, data, logits, reading or ReadOptions())
+    tally = Tally(calibration.classes, sample, seed)
+    tally.add(predicted.rows)
+    usual, new = reference.histograms, tally.histograms
+    require(new.classes.sum(), f"{predicted.table.name} has no usable row.")
+
+    signals = compare_signals(usual, new, reference.groups, seed)
+    answers = tally.answers.items() if folder is not None and logits is None else []
+    shares = zip(calibration.classes, usual.classes / usual.classes.sum(), new.classes / new.classes.sum(), strict=True)
+    found: dict[str, Any] = {
+        "format": run_folder.FORMAT,
+        "command": "monitor",
+        "model": predictor.name,
+        "source": predicted.table.name,
+        "shifted": any(own["shifted"] for own in signals.values()),
+        "rows": int(new.classes.sum()),
+        "reference_rows": int(usual.classes.sum()),
+        "signals": signals,
+        "outcomes": {name: tally.outcomes[name] for name in (*OUTCOMES, SKIPPED)},
+        "expected_outcomes": expected_outcomes(calibration),
+        "classes": {name: {"expected": float(was), "share": float(now)} for name, was, now in shares},
+        "sample": {"file": os.fspath(folder / SAMPLE), "rows": len(answers)} if folder and answers else None,
+    }
+    findings = verdict(found, has_rules=bool(calibration.rules), has_sample=bool(answers))
+    found |= {"verdict": [own._asdict() for own in findings], "warnings": kept_warnings()}
+
+    def write() -> None:
+        assert folder is not None
+        _require_free(folder)
+        words = newly_common(reference.words, tally.words.items()) if reference.words and logits is None else None
+        files.remove(folder / SAMPLE)
+        if answers:
+            write_rows(folder / SAMPLE, sample_rows(predicted.table, answers))
+            found["sample"]["sha256"] = _digest(folder / SAMPLE)
+        files.write_json(folder / MONITORED, found)
+        files.write_text(folder / run_folder.REPORT, monitor_page(found, usual, new, tally.strangest.items(), words))
+
+    if folder is not None:
+        hosts.on_primary(write)
+    return found | {"verdict": [own._replace(detail=for_caller(own.detail))._asdict() for own in findings]}
+
+
+def _require_free(folder: epath.Path) -> None:
+    """An earlier result may be replaced, but never a sample that someone has begun to label."""
+    require(folder.is_dir() or not folder.exists(), f"--out {folder} is a file, and needs to be a folder.")
+    is_ours = (folder / MONITORED).exists()
+    require(
+        is_ours or not any((folder / name).exists() for name in (run_folder.MANIFEST, run_folder.REPORT)),
+        f"{folder} already holds a run or a report. Pick another --out.",
+    )
+    written = run_folder.read_versioned(folder / MONITORED, Monitored)["sample"] if is_ours else None
+    require(
+        not (folder / SAMPLE).exists() or (written and written["sha256"] == _digest(folder / SAMPLE)),
+        f"{folder / SAMPLE} has been edited, and may hold labels. Pick another --out.",
+    )
+
+
+def _digest(path: epath.Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
