@@ -16,6 +16,8 @@ JOBS = {
     "epoch": epochs.cme,
     "plain_epoch": epochs.cross_entropy,
     "predict": side_by_side.predict,
+    "families": side_by_side.families,
+    "long_text": side_by_side.long_text,
     "cue": side_by_side.cue,
     "padding": alone.padding,
     "startup": alone.startup,

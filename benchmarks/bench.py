@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+# Stands for random weights of that size, which take as long as trained ones.
+ELECTRA = "random-electra-small"
 SNLI = {split: f"snli_1.0_{split}.jsonl" for split in ("train", "dev", "test")}
 
 # What a worker returned, with the "seconds" and peak "megabytes" of its whole process.

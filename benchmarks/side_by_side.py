@@ -1,5 +1,6 @@
 """The short jobs that both cue_jax and PyTorch do. Each stops if the two sides do not compute the same thing."""
 
+import csv
 import functools
 import json
 import pathlib
@@ -9,9 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.bench import MINILM, SNLI, Bench, Outcome, Sample, timing
+from benchmarks.bench import ELECTRA, MINILM, SNLI, Bench, Outcome, Sample, timing
+from benchmarks.workers.shared import read_table
 
 _CUE_EPOCHS = 50
+_FAMILIES = {
+    "XLM-RoBERTa-base": "FacebookAI/xlm-roberta-base",
+    "DeBERTa-v3-xsmall": "cross-encoder/nli-deberta-v3-xsmall",
+    "ModernBERT-base": "answerdotai/ModernBERT-base",
+    "ELECTRA-small": ELECTRA,
+    "MPNet-base": "sentence-transformers/all-mpnet-base-v2",
+}
 
 
 def _largest_gap(what: str, ours: Any, theirs: Any, dtype: str) -> float:
@@ -55,23 +64,49 @@ def step(bench: Bench) -> Outcome:
 
 def predict(bench: Bench) -> Outcome:
     """Whole processes, from a CSV of 10,000 SNLI pairs to JSON Lines."""
-    model, table = bench.model(MINILM), bench.table("snli", SNLI["train"], 10_000)
+    return _predict(bench, bench.model(MINILM), bench.table("snli", SNLI["train"], 10_000))
+
+
+def families(bench: Bench) -> Outcome:
+    """`predict` on 1,000 pairs, with one model of each newer family."""
+    table, outcomes = bench.table("snli", SNLI["train"], 1000), []
+    for family, name in _FAMILIES.items():
+        outcomes.append(_predict(bench, bench.model(name), table, f"{family}, "))
+    return {
+        "timings": {name: own for each in outcomes for name, own in each["timings"].items()},
+        "ratios": [pair for each in outcomes for pair in each["ratios"]],
+        "figures": {name: own for each in outcomes for name, own in each["figures"].items()},
+    }
+
+
+def long_text(bench: Bench) -> Outcome:
+    """`predict` with ModernBERT, on one text that fills its 8,192 tokens."""
+    table = bench.scratch / "long.csv"
+    rows = read_table(str(bench.table("snli", SNLI["train"], 1000)))[0]
+    with table.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), (" ".join(text for _, text in rows) * 2, "neutral")])
+    return _predict(bench, bench.model(_FAMILIES["ModernBERT-base"]), table, max_length=8192)
+
+
+def _predict(bench: Bench, model: pathlib.Path, table: pathlib.Path, prefix: str = "", **options: int) -> Outcome:
     ours, theirs = bench.scratch / "ours.jsonl", bench.scratch / "theirs.jsonl"
     arguments = ("predict", "--model", model, "--data", table, "--out", ours, "--dtype", bench.dtype)
-    first = bench.command(*arguments)
-    sides = bench.in_turn(
+    first, second, rival = (prefix + side for side in ("cue_jax, first run", "cue_jax, second run", "PyTorch, sorted"))
+    samples = {first: [bench.command(*arguments)]}
+    samples |= bench.in_turn(
         {
-            "cue_jax, second run": lambda: bench.command(*arguments),
-            "PyTorch, sorted": lambda: bench.run(
-                "torch_side.predict", model=model, table=table, out=theirs, dtype=bench.dtype
+            second: lambda: bench.command(*arguments),
+            rival: lambda: bench.run(
+                "torch_side.predict", model=model, table=table, out=theirs, dtype=bench.dtype, **options
             ),
         }
     )
     logits = ([json.loads(line)["logits"] for line in path.read_text().splitlines()] for path in (ours, theirs))
+    gap = _largest_gap("logits", next(logits), next(logits), bench.dtype)
     return {
-        "timings": {name: timing(samples) for name, samples in {"cue_jax, first run": [first], **sides}.items()},
-        "ratios": [("PyTorch, sorted", "cue_jax, second run")],
-        "figures": {"relative gap in the logits": _largest_gap("logits", next(logits), next(logits), bench.dtype)},
+        "timings": {name: timing(own) for name, own in samples.items()},
+        "ratios": [(rival, second)],
+        "figures": {f"{prefix}relative gap in the logits": gap},
     }
 
 

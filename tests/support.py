@@ -14,9 +14,17 @@ import safetensors.numpy
 ROOT = pathlib.Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 REVIEWS = ROOT / "configs" / "data" / "reviews.csv"
-FAMILIES = ("bert", "roberta", "albert", "distilbert")
+FAMILIES = ("bert", "roberta", "albert", "distilbert", "xlm-roberta", "electra", "mpnet", "deberta-v2", "modernbert")
+# One family for each kind of layer.
+LAYER_KINDS = ("bert", "mpnet", "deberta-v2", "modernbert")
 
 SINGLES = [("A dull plot, but the actors shine.",), ("Great!",), ("press [SEP] now </s>",), ("It broke in a week",)]
+SCRIPTS = [
+    ("Der Akku hält kaum, schade.",),
+    ("房间很干净，但是服务很慢。",),
+    ("Ужасно медленно 😞",),
+    ("الغرفة نظيفة و good",),
+]
 PAIRS = [
     ("The food was cold.", "I would not go back"),
     ("Good", "Bad"),
@@ -93,14 +101,14 @@ def unpacked(values, batch, width):
     return np.stack([np.pad(row, ((0, 0), (0, width - row.shape[1]))) for row in rows]), own.sum(-1)
 
 
-def assert_attention_matches(classifier, tokenizer, rows, labels, expected):
+def assert_attention_matches(classifier, tokenizer, rows, labels, expected, length=128):
     """Logits within 1e-4; attention and its gradient within 1e-4 of their largest value."""
     import jax
 
     import cue_jax
 
-    batch = packed(tokenizer, rows, labels)
-    logits, *ours = jax.jit(lambda model: cue_jax.CME().attention_and_gradient(model, batch, None))(classifier)
+    batch = packed(tokenizer, rows, labels, length=length)
+    logits, *ours = jax.jit(cue_jax.CME().attention_and_gradient)(classifier, batch, None)
     np.testing.assert_allclose(logits, expected[0], atol=1e-4)
     for own, theirs in zip(ours, map(np.array, expected[1:]), strict=True):
         own, lengths = unpacked(own, batch, theirs.shape[-1])

@@ -9,6 +9,7 @@ import re
 
 import jax
 
+from benchmarks.bench import ELECTRA, MINILM
 from cue_jax import files
 from cue_jax.data.examples import read_examples
 from cue_jax.data.options import ReadOptions
@@ -31,7 +32,17 @@ def fetch(name: str) -> None:
     Predictor.open(name)
 
 
+def _random_electra(folder: str) -> str:
+    import transformers
+
+    transformers.set_seed(0)
+    transformers.ElectraModel(transformers.ElectraConfig()).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(MINILM).save_pretrained(folder)
+    return folder
+
+
 def write_model(name: str, task: str, out: str) -> None:
+    name = _random_electra(f"{out}-base") if name == ELECTRA else name
     checkpoint, labels = Predictor.open(name).network.checkpoint, TASKS[task].classes or ()
     with files.replacing(files.as_path(out)) as folder:
         weights.save_classifier(folder, weights.load_backbone(checkpoint, labels, 0), checkpoint.for_labels(labels))

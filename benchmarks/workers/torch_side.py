@@ -165,9 +165,9 @@ def _logits(network: Any, rows: Rows, dtype: str) -> torch.Tensor:
     return torch.cat(parts).float().cpu()[np.argsort(order)]
 
 
-def predict(model: str, table: str, out: str, dtype: str) -> None:
+def predict(model: str, table: str, out: str, dtype: str, max_length: int = shared.MAX_LENGTH) -> None:
     network = _load(model)
-    logits, names = _logits(network, Rows(model, table), dtype), network.config.id2label
+    logits, names = _logits(network, Rows(model, table, max_length), dtype), network.config.id2label
 
     def record(scores: Sequence[float], probabilities: Sequence[float]) -> str:
         named = {names[index]: value for index, value in enumerate(probabilities)}

@@ -14,7 +14,8 @@ from jax import Array
 
 from cue_jax.calibration.evidence import Evidence, LabelledEvidence, over_rows, with_features
 from cue_jax.data.chunks import in_chunks
-from cue_jax.models.encoder import HEAD_INPUT, LAYER_MEANS, PRECISION
+from cue_jax.models.encoder import HEAD_INPUT, LAYER_MEANS
+from cue_jax.models.layers.parts import PRECISION
 
 FEATURES = (*LAYER_MEANS, HEAD_INPUT)
 # Of each view in the geometric mean of their distances. The second spreads far more among ordinary rows.

@@ -42,7 +42,7 @@ class Config:
     """Fine-tune, fit the plug-in if there is one, calibrate, and evaluate."""
 
     model: str = "google-bert/bert-base-uncased"
-    """A BERT, RoBERTa, DistilBERT or ALBERT checkpoint: a hub name, a folder or a finished run."""
+    """The checkpoint to start from: a hub name (NAME or NAME@REVISION), a folder or a finished run."""
     data: Data = dataclasses.field(default_factory=Data)
     objective: Objective = dataclasses.field(default_factory=CrossEntropy)
     plugin: Plugin | None = None

@@ -1,4 +1,4 @@
-"""Packs sequences for prediction, where their order is free, into at most two shapes from a short list."""
+"""Packs sequences for prediction, where their order is free, into a few shapes from a short list."""
 
 import bisect
 import collections
@@ -6,22 +6,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cue_jax.data.packing import Layout, Shape, round_up
+from cue_jax.data.packing import Layout, Shape
 from cue_jax.data.tokenizer import Tokenized
 
 _SHORT = 64
 _LONGER = (96, 128, 192, 256, 320, 384, 448, 512)
-_TOKENS_A_SLOT = 8
+_TOKENS_A_SLOT, _MOST_SLOTS = 8, 64
 # Compiling a second shape takes about as long as this many batches.
 _BATCHES_A_COMPILATION = 4
 
 
 def plan_inference(tokenized: Tokenized, tokens_a_batch: int, model_width: int) -> list[Layout]:
     lengths = np.diff(tokenized.bounds)
-    longest = int(lengths.max())
-    fitting = [length for length in _LONGER if length >= longest][:4] or [round_up(longest, 128)]
+    # A text this long costs as much as a compilation, so it gets a row near its own length and stretches no other.
+    own_tiers = sorted({_long_tier(length) for length in lengths[lengths > _LONGER[-1]].tolist()}, reverse=True)
+    longest = int(lengths[lengths <= _LONGER[-1]].max(initial=0))
+    fitting = [length for length in _LONGER if length >= longest][:4]
     options = [(_SHORT,)] if longest <= _SHORT else [tiers for long in fitting for tiers in ((long,), (long, _SHORT))]
-    plans = [_plan(tokenized, lengths, tiers, tokens_a_batch) for tiers in options]
+    plans = [_plan(tokenized, lengths, (*own_tiers, *tiers), tokens_a_batch) for tiers in options]
 
     def cost(plan: list[Layout]) -> float:
         shapes = [layout.shape for layout in plan]
@@ -30,6 +32,16 @@ def plan_inference(tokenized: Tokenized, tokens_a_batch: int, model_width: int) 
         return work + _BATCHES_A_COMPILATION * tokens_a_batch * len(set(shapes))
 
     return min(plans, key=cost)
+
+
+def _long_tier(length: int) -> int:
+    """768, 1,024, 1,536, 2,048 and so on."""
+    power = 1 << (length - 1).bit_length()
+    return power * 3 // 4 if length <= power * 3 // 4 else power
+
+
+def _slots(length: int) -> int:
+    return min(length // _TOKENS_A_SLOT, _MOST_SLOTS)
 
 
 def _plan(tokenized: Tokenized, lengths: np.ndarray, tiers: Sequence[int], tokens_a_batch: int) -> list[Layout]:
@@ -42,7 +54,7 @@ def _plan(tokenized: Tokenized, lengths: np.ndarray, tiers: Sequence[int], token
         """Again and again, the longest sequence that still fits."""
         row: list[int] = []
         free = length
-        while len(row) < length // _TOKENS_A_SLOT and (index := bisect.bisect(sizes, free) - 1) >= 0:
+        while len(row) < _slots(length) and (index := bisect.bisect(sizes, free) - 1) >= 0:
             free -= sizes[index]
             row.append(waiting[sizes[index]].pop())
             if not waiting[sizes[index]]:
@@ -59,7 +71,5 @@ def _plan(tokenized: Tokenized, lengths: np.ndarray, tiers: Sequence[int], token
         for start in range(0, len(rows), count):
             batch = rows[start : start + count]
             numbers = np.repeat(np.arange(len(batch)), [len(row) for row in batch])
-            layouts.append(
-                Layout(tokenized, np.concatenate(batch), numbers, Shape(count, length, length // _TOKENS_A_SLOT))
-            )
+            layouts.append(Layout(tokenized, np.concatenate(batch), numbers, Shape(count, length, _slots(length))))
     return layouts

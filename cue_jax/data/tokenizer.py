@@ -4,8 +4,8 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
@@ -72,7 +72,9 @@ class Tokenizer:
         own = [] if settings["split_special_tokens"] else own
         for token in own:
             token["special"] = False
-        self.has_own_special_tokens = any(token["content"] != settings.get("unk_token") for token in own)
+        hidden = _hide_pieces(definition, structural)
+        # Whether transformers has no setting that reads typed special tokens as they are read here.
+        self.splits_differently = hidden or any(token["content"] != settings.get("unk_token") for token in own)
         self._backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
         self._backend.no_padding()
         self._backend.enable_truncation(max_length, direction=settings["truncation_side"])
@@ -143,6 +145,21 @@ class Tokenizer:
             np.array([len(each) for each in encodings]),
             np.any(np.reshape([bool(each.overflowing) for each in encodings], (len(examples), -1)), -1),
         )
+
+
+def _hide_pieces(definition: dict[str, Any], tokens: Collection[str | None]) -> bool:
+    """A Unigram vocabulary lists the special tokens among its pieces, and would find them in a text.
+
+    They get a name with a space, which no piece can match.
+    """
+    if definition["model"].get("type") != "Unigram":
+        return False
+    special = {token["content"] for token in definition["added_tokens"] if token["content"] in tokens}
+    for piece in definition["model"]["vocab"]:
+        piece[0] = f"{piece[0]} " if piece[0] in special else piece[0]
+    for token in definition["added_tokens"]:
+        token["content"] += " " * (token["content"] in special)
+    return True
 
 
 def _sequences(examples: Sequence[Texts]) -> list[Texts]:

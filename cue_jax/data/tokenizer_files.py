@@ -15,16 +15,16 @@ from pydantic import Field
 
 from cue_jax import files
 from cue_jax.errors import InputError, require
-from cue_jax.models.checkpoint import Checkpoint
+from cue_jax.models.checkpoint import RECIPE, Checkpoint
 from cue_jax.stored import Schema, read_json
 
 DEFINITION, SETTINGS = "tokenizer.json", "tokenizer_config.json"
 SEGMENTS = "token_type_ids"
 
 _GENERIC = "PreTrainedTokenizerFast"
-_VOCABULARIES = (DEFINITION, "vocab.txt", "vocab.json", "spiece.model")
+_VOCABULARIES = (DEFINITION, "vocab.txt", "vocab.json", "spiece.model", "spm.model", "sentencepiece.bpe.model")
 _ROLES = ("cls_token", "sep_token", "pad_token", "mask_token", "unk_token", "bos_token", "eos_token")
-_WAY_ROUND = "Save the model's logits with transformers, and pass them with --logits."
+_WAY_ROUND = f"Save the model's logits with transformers, and pass them with --logits. {RECIPE}"
 
 
 class _Settings(Schema):
@@ -45,11 +45,11 @@ class TokenizerFiles(NamedTuple):
 
 
 def read_tokenizer(checkpoint: Checkpoint) -> TokenizerFiles:
-    folder = checkpoint.folder
-    require(
-        any((folder / name).exists() for name in _VOCABULARIES),
-        f"{checkpoint.name} has no tokenizer. Save it there with `tokenizer.save_pretrained`.",
-    )
+    # An adapter's own tokenizer may have tokens that its base's lacks.
+    folders = [checkpoint.adapter.path.parent, checkpoint.folder] if checkpoint.adapter else [checkpoint.folder]
+    folder = next((own for own in folders if any((own / name).exists() for name in _VOCABULARIES)), None)
+    if folder is None:
+        raise InputError(f"{checkpoint.name} has no tokenizer. Save it there with `tokenizer.save_pretrained`.")
     given = read_json(folder / SETTINGS, _Settings) if (folder / SETTINGS).exists() else {}
     if checkpoint.early_tokenizing and given.get("backend") == "tokenizers":
         found = TokenizerFiles((folder / DEFINITION).read_text(), _settings(given))

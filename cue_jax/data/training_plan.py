@@ -90,9 +90,9 @@ def _first_fit(sizes: np.ndarray, length: int) -> np.ndarray:
     """Each sequence's row, by first fit from the longest down, for all batches at once."""
     batches, rows = np.arange(len(sizes)), np.zeros_like(sizes)
     # First fit leaves at most one row half empty.
-    free = np.full((len(sizes), 2 * sizes.sum(-1).max() // length + 2), length, np.int16)
+    free = np.full((len(sizes), 2 * sizes.sum(-1).max() // length + 2), length, np.int32)
     for index in np.argsort(-sizes, kind="stable").T:
-        size = sizes[batches, index].astype(np.int16)
+        size = sizes[batches, index]
         row = (free >= size[:, None]).argmax(-1)
         rows[batches, index] = row
         free[batches, row] -= size

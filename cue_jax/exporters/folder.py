@@ -35,6 +35,6 @@ def write_folder(predictor: Predictor, out: files.PathLike) -> None:
         if calibration.method != RAW:
             save_calibration(scratch, calibration)
             if network is not None:
-                files.write_text(scratch / "README.md", readme(calibration, network.tokenizer.has_own_special_tokens))
+                files.write_text(scratch / "README.md", readme(calibration, network.tokenizer.splits_differently))
         if folder.exists():
             folder.resolve().rmdir()

@@ -65,12 +65,12 @@ cue-jax export --model run --out exported
 """
 
 
-def readme(calibration: Calibration, has_own_special_tokens: bool) -> str:
+def readme(calibration: Calibration, splits_differently: bool) -> str:
     if calibration.method != TEMPERATURE:
         return _OPENING + _OTHER.format(method=calibration.method)
     gate = _GATE * calibration.has_gate
     if calibration.of_choices:
         return _OPENING + _OF_CHOICES + gate
-    if has_own_special_tokens:
+    if splits_differently:
         return _OPENING + _TEMPERATURE.replace(", split_special_tokens=True", "") + _TYPED_SEPARATORS + gate
     return _OPENING + _TEMPERATURE + gate

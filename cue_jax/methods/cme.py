@@ -14,10 +14,10 @@ from cue_jax.methods.confidence_hinge import ConfidenceHinge
 from cue_jax.methods.step import gathered, overall_mean
 from cue_jax.models.classifier import Classifier, Logits
 from cue_jax.models.dropout import Key
-from cue_jax.models.encoder import Attention
 from cue_jax.models.inputs import Batch
+from cue_jax.models.layers.parts import Attention
 
-FirstTokenAttention = Float[Array, "examples heads length"]
+ExampleAttention = Float[Array, "examples heads length"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,9 +55,10 @@ class CME(ConfidenceHinge):
 
     def attention_and_gradient(
         self, classifier: Classifier, batch: Batch, key: Key, axis_name: str | None = None
-    ) -> tuple[Logits, FirstTokenAttention, FirstTokenAttention]:
+    ) -> tuple[Logits, ExampleAttention, ExampleAttention]:
         """The logits, and the first token's attention over its row with the gradient by it.
 
+        Where the head reads the mean of a text's tokens, the mean of their attention takes the first token's place.
         The forward pass is the one that training uses; the extra backward pass stops at this layer.
         """
         encoder, tokens, settings = classifier.encoder, batch.tokens, classifier.architecture
@@ -65,21 +66,16 @@ class CME(ConfidenceHinge):
         layer = last if self.released else max(last - 1, 0)
         below = encoder.run(encoder.embed(tokens, key), tokens, key, stop=layer)
 
-        def top(probe: Attention) -> tuple[Logits, Attention]:
+        def top(probe: Attention) -> tuple[Logits, Attention | None]:
             states, attention = encoder.layer(layer, below, tokens, key, probe=probe)
             features = encoder.run(states, tokens, key, start=layer + 1)
             return classifier.head(batch.by_example(features), key), attention
 
-        def of_first_token(weights: Attention) -> FirstTokenAttention:
-            by_query = weights.swapaxes(1, 2)
-            return batch.of_gold(by_query if layer == last else tokens.first(by_query))
-
-        rows, length = tokens.ids.shape
-        queries = tokens.starts.shape[1] if layer == last else length
-        probe = jnp.zeros((rows, settings.heads, queries, length))
+        probe = jnp.zeros((*tokens.starts.shape, settings.heads, tokens.ids.shape[1]))
         logits, pull_back, attention = jax.vjp(top, probe, has_aux=True)
+        assert attention is not None
         (gradient,) = pull_back(fill(self._slope(logits, batch, axis_name), batch.where))
-        return logits, of_first_token(attention), of_first_token(gradient)
+        return logits, batch.of_gold(attention), batch.of_gold(gradient)
 
     def _slope(self, logits: Logits, batch: Batch, axis_name: str | None) -> Logits:
         """The gradient by the logits of what is explained: the gold logit, or the batch's mean loss."""

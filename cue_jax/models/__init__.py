@@ -1,1 +1,1 @@
-"""One encoder and one head for BERT, RoBERTa, DistilBERT and ALBERT, and their checkpoints."""
+"""The encoder and the head, a file for each family and each kind of layer, and their checkpoints."""

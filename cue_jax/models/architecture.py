@@ -1,12 +1,16 @@
 """What tells one encoder from another, whatever its family calls it."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
+
+from cue_jax.errors import require
 
 _TANH_GELU = functools.partial(jax.nn.gelu, approximate=True)
 
@@ -21,8 +25,21 @@ ACTIVATIONS: Mapping[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_new": _TANH_GELU,
     "gelu_pytorch_tanh": _TANH_GELU,
     "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
     "tanh": jnp.tanh,
 }
+
+
+class LayerDesign(abc.ABC):
+    """A kind of layer, with the settings that only it has. Subclasses are frozen dataclasses, in `layers`."""
+
+    @abc.abstractmethod
+    def layer(self, architecture: "Architecture", index: int, rngs: nnx.Rngs) -> nnx.Module:
+        """A module that is called with (states, `Context`), and returns what `Encoder.layer` does."""
+
+    def shared(self, architecture: "Architecture", rngs: nnx.Rngs) -> nnx.Module | None:
+        """Weights that all the layers read, such as those of relative positions."""
+        return None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,20 +52,30 @@ class Architecture:
     inner_width: int
     layers: int
     heads: int
+    layer: LayerDesign
     activation: str
     norm_epsilon: float
+    norm_bias: bool = True
+    # A rate is None where the family has no dropout, and 0 where the checkpoint turns it off.
     hidden_dropout: float
     attention_dropout: float
-    attention_output_dropout: float
-    inner_dropout: float
+    attention_output_dropout: float | None
+    inner_dropout: float | None
     head_dropout: float
-    head_input_dropout: float = 0.0
+    head_input_dropout: float | None = None
+    # What the head reads: the last state of the first token, or the mean of all the tokens' last states.
+    pooling: Literal["first", "mean"] = "first"
     head_activation: str = "tanh"
+    head_bias: bool = True
+    head_norm: bool = False
     # Whether the head's dense layer is the encoder's pretrained pooler.
     pooler: bool = True
+    embeds_positions: bool = True
     first_position: int = 0
-    # ALBERT: one layer applied `layers` times, after a projection of the embeddings.
-    shared_layer: bool = False
+    # Whether a dense layer takes the embeddings to the layers' width.
+    projects: bool = False
+    # Whether one layer is applied `layers` times.
+    repeats_layer: bool = False
     # How the model runs, as opposed to what a checkpoint holds.
     dtype: str = "float32"
     rematerialize: bool = False
@@ -58,11 +85,18 @@ class Architecture:
         return self.positions - self.first_position
 
 
+def known_activation(name: str) -> str:
+    require(name in ACTIVATIONS, f"the activation {name!r} is not supported.")
+    return name
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Family:
     """How one kind of Hugging Face checkpoint spells its settings and its tensors."""
 
     class_prefix: str
+    # What the names of the encoder's tensors start with, in a classifier's file.
+    prefix: str
     # The schema of its `config.json`, an instance of which `architecture` takes.
     settings: type
     architecture: Callable[[Any], Architecture]
@@ -70,5 +104,5 @@ class Family:
     encoder_names: Mapping[str, str]
     head_names: Mapping[str, str]
     choice_head_names: Mapping[str, str]
-    # How the names start of the heads that pretraining used, which a classifier's file may still hold.
-    pretraining_heads: tuple[str, ...]
+    # How the names start of tensors that a file may hold and transformers ignores, such as the heads of pretraining.
+    leftovers: tuple[str, ...]

@@ -8,18 +8,19 @@ from typing import Any
 from etils import epath
 
 from cue_jax.errors import InputError, listing, require
-from cue_jax.models.architecture import ACTIVATIONS, Architecture, Family
-from cue_jax.models.class_names import class_names
+from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.class_names import class_names, sides_of_one_logit
+from cue_jax.models.config_schema import CHOICES, CLASSES
 from cue_jax.models.families import FAMILIES
+from cue_jax.models.lora import Adapter
 from cue_jax.stored import check, read_json
 
-_CLASSES, _CHOICES = "ForSequenceClassification", "ForMultipleChoice"
-ADAPTER = "adapter_config.json"
-MERGE_FIRST = "Merge it into the weights with PEFT's `merge_and_unload`, and save the result in a new folder."
+RECIPE = 'docs/models.md has ten lines that save them, under "Other architectures".'
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
+    # Of the whole weights: for an adapter, its base's.
     folder: epath.Path
     config: Mapping[str, Any]
     # What the user called it, for messages.
@@ -27,20 +28,19 @@ class Checkpoint:
     # Runs of formats 1 and 2 gave the model segment ids, kept a text's start and split every special token,
     # whatever the tokenizer's settings said. They were fitted that way, so they go on predicting that way.
     early_tokenizing: bool = False
+    adapter: Adapter | None = None
+    # Of each hub repository that it came from.
+    commits: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def open(cls, folder: epath.Path, name: str, *, early_tokenizing: bool = False) -> "Checkpoint":
-        require(
-            not (folder / ADAPTER).exists(),
-            f"{name} holds a PEFT adapter, such as LoRA ({ADAPTER}), which cue_jax does not apply. {MERGE_FIRST}",
-        )
         require((folder / "config.json").exists(), f"{name} is not a model: it has no config.json.")
         config = read_json(folder / "config.json")
         kind = config.get("model_type")
         require(
             isinstance(kind, str) and kind in FAMILIES,
             f"{name} has the architecture {kind!r}; supported are {listing(FAMILIES)}. "
-            "Any model's saved logits can be passed with --logits.",
+            f"Any model can be calibrated from its saved logits, with --logits. {RECIPE}",
         )
         require(
             not config.get("quantization_config"),
@@ -59,8 +59,6 @@ class Checkpoint:
             architecture = self.family.architecture(self.family.settings(**self.config))
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
-        activation = architecture.activation
-        require(activation in ACTIVATIONS, f"{self.name}: the activation {activation!r} is not supported.")
         require(
             architecture.width % architecture.heads == 0,
             f"{self.name}: config.json has {architecture.heads} heads, which do not divide a width of "
@@ -74,30 +72,42 @@ class Checkpoint:
 
     @property
     def multiple_choice(self) -> bool:
-        return (self.class_name or "").endswith(_CHOICES)
+        return (self.class_name or "").endswith(CHOICES)
+
+    @property
+    def head_names(self) -> Mapping[str, str]:
+        return self.family.choice_head_names if self.multiple_choice else self.family.head_names
 
     @functools.cached_property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the logits that the saved head gives."""
+        return () if self.multiple_choice else class_names(self.config, f"{self.name}, config.json")
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """The class names in order; none for multiple choice, where a label is a choice's number."""
-        return () if self.multiple_choice else class_names(self.config, f"{self.name}, config.json")
+        return sides_of_one_logit(*self.outputs) if len(self.outputs) == 1 else self.outputs
 
     def why_not_a_classifier(self) -> str | None:
         problem = self.config.get("problem_type")
         if self.multiple_choice:
             return None
-        if self.class_name is not None and not self.class_name.endswith(_CLASSES):
+        if self.class_name is not None and not self.class_name.endswith(CLASSES):
             return f"is a {self.class_name}, not a fine-tuned classifier. `cue-jax train` fine-tunes it"
-        if problem == "multi_label_classification":
+        # Older checkpoints have no problem_type, but name GLUE's one regression task.
+        scores_similarity = str(self.config.get("finetuning_task")).lower() in ("stsb", "sts-b")
+        if problem == "regression" or (scores_similarity and len(self.outputs) == 1):
+            return "has a regression head (a score, not classes); only classifiers are supported"
+        # With one output, this is how transformers is told to train a binary classifier.
+        if problem == "multi_label_classification" and len(self.outputs) > 1:
             return "has a multi-label head; only classifiers that pick one label are supported"
-        if problem == "regression" or len(self.labels) == 1:
-            return "has a regression head (one score, not classes); only classifiers are supported"
         return None
 
     def for_labels(self, labels: Sequence[str]) -> "Checkpoint":
         """The same encoder as a classifier of these labels or, with none, of multiple choice."""
         replaced = ("id2label", "label2id", "num_labels", "problem_type", "torch_dtype", "finetuning_task")
         config = {key: value for key, value in self.config.items() if key not in replaced}
-        config["architectures"] = [self.family.class_prefix + (_CLASSES if labels else _CHOICES)]
+        config["architectures"] = [self.family.class_prefix + (CLASSES if labels else CHOICES)]
         config["dtype"] = "float32"
         if labels:
             config["id2label"] = {str(index): label for index, label in enumerate(labels)}

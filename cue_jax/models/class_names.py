@@ -10,6 +10,11 @@ def nameless(index: int) -> str:
     return f"LABEL_{index}"
 
 
+def sides_of_one_logit(name: str) -> tuple[str, str]:
+    """The two classes of a head whose one logit is the log-odds of `name`."""
+    return (nameless(0), nameless(1)) if name in (nameless(0), "0", "1") else (f"not {name}", name)
+
+
 def class_names(config: Mapping[str, Any], source: str) -> tuple[str, ...]:
     by_id = {key: str(name) for key, name in (config.get("id2label") or {}).items()}
     # Some write this map backwards, and transformers leaves its default names in it beside real ones.

@@ -7,8 +7,9 @@ from jaxtyping import Array, Float
 
 from cue_jax.models.architecture import ACTIVATIONS, Architecture
 from cue_jax.models.dropout import Key, dropout
-from cue_jax.models.encoder import INITIALIZER, POOL_SITE, PRECISION, SCORE_SITE, Encoder
+from cue_jax.models.encoder import Encoder
 from cue_jax.models.inputs import Batch
+from cue_jax.models.layers.parts import INITIALIZER, POOL_SITE, PRECISION, SCORE_SITE, norm
 
 # One choice, unless the task is multiple choice.
 Features = Float[Array, "examples choices width"]
@@ -21,13 +22,15 @@ class Head(nnx.Module):
     def __init__(self, architecture: Architecture, outputs: int, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
         linear = functools.partial(nnx.Linear, precision=PRECISION, kernel_init=INITIALIZER, rngs=rngs)
-        self.dense = linear(architecture.width, architecture.width)
+        self.dense = linear(architecture.width, architecture.width, use_bias=architecture.head_bias)
+        self.norm = norm(architecture.width, architecture, rngs) if architecture.head_norm else None
         self.output = linear(architecture.width, outputs)
 
     def pool(self, features: Features, key: Key = None) -> Features:
         settings = self.architecture
         features = dropout(features, settings.head_input_dropout, key, POOL_SITE)
-        return ACTIVATIONS[settings.head_activation](self.dense(features))
+        pooled = ACTIVATIONS[settings.head_activation](self.dense(features))
+        return pooled if self.norm is None else self.norm(pooled)
 
     def score(self, pooled: Features, key: Key = None) -> Logits:
         settings = self.architecture

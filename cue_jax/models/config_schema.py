@@ -6,6 +6,8 @@ from pydantic import Field, PositiveInt
 
 from cue_jax.stored import Schema
 
+CLASSES, CHOICES = "ForSequenceClassification", "ForMultipleChoice"
+
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -18,6 +20,10 @@ class ModelConfig(Schema):
     initializer_range: float = Field(0.02, ge=0)
     vocab_size: PositiveInt
     max_position_embeddings: PositiveInt
+
+    @property
+    def multiple_choice(self) -> bool:
+        return any(name.endswith(CHOICES) for name in (self.architectures or ())[:1])
 
 
 class ShardIndex(Schema):

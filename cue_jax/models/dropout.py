@@ -20,12 +20,12 @@ def _mix(bits: Array) -> Array:
     return bits ^ bits >> 16
 
 
-def dropout(values: Array, rate: float, key: Key, site: int) -> Array:
+def dropout(values: Array, rate: float | None, key: Key, site: int) -> Array:
     """Zero a share `rate` of the values and rescale the rest. Without a key, do nothing.
 
     Masks that share a key are independent if each has its own `site`.
     """
-    if key is None or rate == 0:
+    if key is None or not rate:
         return values
     words = jax.random.key_data(key)
     # `jax.random.key(seed)` is the seed as it stands, and nearby seeds would only reorder each other's masks.

@@ -32,6 +32,11 @@ class Tokens(NamedTuple):
         """The values at each slot's first token."""
         return jnp.take_along_axis(values, self.starts.reshape(self.starts.shape + (1,) * (values.ndim - 2)), 1)
 
+    def mean(self, values: Float[Array, "rows length width"]) -> Float[Array, "rows slots width"]:
+        """The mean over each slot's tokens."""
+        members = self.membership()
+        return jnp.matmul(members / jnp.maximum(members.sum(-1, keepdims=True), 1), values, precision="highest")
+
 
 class Batch(NamedTuple):
     """Labelled examples. Each is one text or pair, or one for each of its choices."""

@@ -1,7 +1,6 @@
 """Moves weights between a `Classifier` and a Hugging Face folder, by each family's table of names."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,36 +12,40 @@ from flax import nnx
 from cue_jax import files
 from cue_jax.errors import InputError, listing, require
 from cue_jax.models import tensors
-from cue_jax.models.checkpoint import MERGE_FIRST, Checkpoint
+from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.models.classifier import Classifier
+from cue_jax.models.stored_tensors import stored_tensors
+from cue_jax.models.weight_files import PYTORCH_LEAVES
 
-_THEIR_LEAVES = {"kernel": "weight", "embedding": "weight", "scale": "weight", "bias": "bias"}
+_NOT_SAVED = " Its base lacks it too, so it was random in training: train with it in PEFT's modules_to_save."
 
 
 def load_classifier(checkpoint: Checkpoint, *, dtype: str = "float32") -> Classifier:
     """A fine-tuned classifier. Nothing in it is ever random."""
     reason = checkpoint.why_not_a_classifier()
     require(reason is None, f"{checkpoint.name} {reason}.")
-    stored = _stored(checkpoint)
+    stored = stored_tensors(checkpoint)
     require(
         checkpoint.class_name or any(name.startswith("classifier.") for name in stored),
         f"{checkpoint.name} is a base model with no classifier head. `cue-jax train` fine-tunes it.",
     )
     classifier = _fill(checkpoint, stored, None, dtype=dtype)
-    _require_all_read(checkpoint, [name for name in stored if not name.startswith(checkpoint.family.pretraining_heads)])
+    _require_all_read(checkpoint, list(stored))
     return classifier
 
 
 def load_backbone(checkpoint: Checkpoint, labels: Sequence[str], seed: int, **options: Any) -> Classifier:
     """A classifier to fine-tune for `labels`. Its head is new unless the checkpoint has one for them."""
-    stored = _stored(checkpoint)
+    stored = stored_tensors(checkpoint)
     target = checkpoint.for_labels(labels)
     if checkpoint.why_not_a_classifier() is not None or checkpoint.labels != tuple(labels):
-        head_names = target.family.choice_head_names if target.multiple_choice else target.family.head_names
-        stored = {name: value for name, value in stored.items() if not name.startswith(f"{head_names['output']}.")}
+        output = f"{target.head_names['output']}."
+        stored = {name: value for name, value in stored.items() if not name.startswith(output)}
     generator = np.random.default_rng(seed)
 
     def new(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if name == f"{target.head_names.get('norm')}.weight":
+            return np.ones(shape, np.float32)
         scale = 0 if name.endswith("bias") else checkpoint.config.get("initializer_range", 0.02)
         return generator.normal(0, scale, shape).astype(np.float32)
 
@@ -63,26 +66,9 @@ def save_classifier(folder: epath.Path, classifier: Classifier, checkpoint: Chec
     files.write_json(folder / "config.json", dict(checkpoint.config))
 
 
-def _stored(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
-    prefix = f"{checkpoint.config['model_type']}."
-    stored: dict[str, np.ndarray] = {}
-    for name, value in tensors.read_weights(checkpoint.folder, checkpoint.name).items():
-        require(
-            "lora_" not in name,
-            f"{checkpoint.name} holds a LoRA adapter ({name}), which cue_jax does not apply. {MERGE_FIRST}",
-        )
-        plain = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name.removeprefix(prefix)))
-        require(
-            plain not in stored or np.array_equal(stored[plain], value),
-            f"{checkpoint.name} holds two different tensors for {plain}.",
-        )
-        stored[plain] = value
-    return stored
-
-
 def _require_all_read(checkpoint: Checkpoint, left: Sequence[str]) -> None:
     # A head with a dense layer of its own is often saved with the pretrained pooler too.
-    unread = sorted(name for name in left if not name.startswith("pooler."))
+    unread = sorted(name for name in left if not name.startswith(("pooler.", *checkpoint.family.leftovers)))
     require(
         not unread,
         f"{checkpoint.name} holds tensors that the model in its config.json would not read: {listing(unread, 3)}. "
@@ -95,12 +81,12 @@ def _their_name(path: jax.tree_util.KeyPath, checkpoint: Checkpoint) -> tuple[st
     part, *module, leaf = jax.tree_util.keystr(path[:-1], simple=True, separator=".").split(".")
     family = checkpoint.family
     if part == "head":
-        name = (family.choice_head_names if checkpoint.multiple_choice else family.head_names)[module[0]]
+        name = checkpoint.head_names[module[0]]
     else:
         pattern = ".".join("{}" if step.isdigit() else step for step in module)
-        name = f"{checkpoint.config['model_type']}.{family.encoder_names[pattern]}"
+        name = family.prefix + family.encoder_names[pattern]
         name = name.format(*filter(str.isdigit, module))
-    return f"{name}.{_THEIR_LEAVES[leaf]}", leaf == "kernel"
+    return f"{name}.{PYTORCH_LEAVES[leaf]}", leaf == "kernel"
 
 
 def _fill(
@@ -115,10 +101,10 @@ def _fill(
 
     def weight(path: jax.tree_util.KeyPath, expected: jax.ShapeDtypeStruct) -> np.ndarray:
         name, transposed = _their_name(path, checkpoint)
-        value = stored.pop(name.removeprefix(f"{checkpoint.config['model_type']}."), None)
+        value = stored.pop(name.removeprefix(checkpoint.family.prefix), None)
         if value is None:
             if new_head is None or jax.tree_util.keystr(path[:1], simple=True) != "head":
-                raise InputError(f"{checkpoint.name} lacks the tensor {name}.")
+                raise InputError(f"{checkpoint.name} lacks the tensor {name}.{_NOT_SAVED * bool(checkpoint.adapter)}")
             return new_head(name, expected.shape)
         shape = expected.shape[::-1] if transposed else expected.shape
         require(

@@ -49,11 +49,7 @@ def _head(head: Head, seed: int, features: Features) -> jax.Array:
 def _with_rate(classifier: Classifier, rate: float) -> Classifier:
     """The same weights with every dropout that the family has at this rate."""
     old = classifier.architecture
-    # ALBERT v2 has the first two, and turns them off.
-    always = {"hidden_dropout", "attention_dropout", "head_dropout"} | (
-        {"attention_output_dropout"} if old.shared_layer else set()
-    )
-    rates = {name: rate for name, value in vars(old).items() if name in always or (name.endswith("_dropout") and value)}
+    rates = {name: rate for name, value in vars(old).items() if name.endswith("_dropout") and value is not None}
     architecture = dataclasses.replace(old, **rates)  # type: ignore[arg-type]
     outline = nnx.eval_shape(lambda: Classifier(architecture, classifier.head.output.out_features, nnx.Rngs(0)))
     return jax.tree.unflatten(jax.tree.structure(outline), jax.tree.leaves(classifier))

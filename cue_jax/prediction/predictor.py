@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from etils import epath
 
@@ -46,6 +46,10 @@ class Predictor:
         )
         assert self.optional_network is not None
         return self.optional_network
+
+    @property
+    def commits(self) -> Mapping[str, str]:
+        return self.optional_network.checkpoint.commits if self.optional_network else {}
 
     def with_calibration(self, calibration: Calibration) -> "Predictor":
         return dataclasses.replace(self, calibration=calibration)

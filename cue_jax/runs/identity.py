@@ -9,6 +9,7 @@ import numpy as np
 from cue_jax.calibration.state import Calibration
 from cue_jax.config.training import Config, describe, digest
 from cue_jax.data.examples import Examples
+from cue_jax.models import hub, lora, weight_files
 from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.runs.migrations import ADDED_TO_CALIBRATION
 
@@ -24,7 +25,8 @@ def of_training(config: Config, splits: Mapping[str, Examples], start: Checkpoin
         name: splits[name].fingerprint() if name in splits else None
         for name in ("train", "dev", "test", "ood", "ood_dev")
     }
-    return settings | {"weights": weights_fingerprint(start), "data": rows}
+    # The weights' fingerprint stands for the revision, so a run can resume from the commit that it recorded.
+    return settings | {"model": hub.without_revision(config.model), "weights": weights_fingerprint(start), "data": rows}
 
 
 def calibration_digest(calibration: Calibration) -> str:
@@ -40,7 +42,11 @@ def logits_fingerprint(logits: np.ndarray) -> str:
 def weights_fingerprint(checkpoint: Checkpoint) -> str:
     """A hash of samples from all through the weights, which any training changes."""
     sampled = hashlib.sha256()
-    for path in sorted(checkpoint.folder.glob("model*.safetensors")):
+    form = weight_files.form_in(checkpoint.folder) or weight_files.SAFETENSORS
+    paths = sorted(checkpoint.folder.glob(form.name.replace(".", "*.")))
+    if adapter := checkpoint.adapter:
+        paths += [adapter.path, adapter.path.with_name(lora.CONFIG)]
+    for path in paths:
         with path.open("rb") as stream:
             for offset in np.linspace(0, path.stat().length, 64, endpoint=False, dtype=int).tolist():
                 stream.seek(offset)

@@ -2,13 +2,15 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 
 from etils import epath
 
 from cue_jax import files
 from cue_jax.calibration.state import Calibration
 from cue_jax.errors import require
-from cue_jax.models import hub
+from cue_jax.models import hub, lora
+from cue_jax.models.adapted import open_adapted
 from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.runs import run_folder
 from cue_jax.runs.migrations import tokenizes_early
@@ -25,7 +27,7 @@ class Location:
 
     @classmethod
     def open(cls, model: files.PathLike) -> "Location":
-        name, folder = os.fspath(model), hub.locate(model)
+        name, (folder, commits) = os.fspath(model), hub.locate(model)
         calibrated = (folder / run_folder.CALIBRATION).exists()
         if run_folder.is_run(folder):
             manifest = run_folder.read_versioned(folder / run_folder.MANIFEST, Manifest)
@@ -39,6 +41,12 @@ class Location:
             version = run_folder.read_versioned(folder / run_folder.CALIBRATION, Versioned)["format"]
             run, own, has_model = None, folder, (folder / "config.json").exists()
         else:
-            return cls(Checkpoint.open(folder, name), None, None)
-        checkpoint = Checkpoint.open(own, name, early_tokenizing=tokenizes_early(version)) if has_model else None
+            return cls(_checkpoint(folder, name, commits), None, None)
+        checkpoint = _checkpoint(own, name, commits, early=tokenizes_early(version)) if has_model else None
         return cls(checkpoint, load_calibration(folder, checkpoint.labels if checkpoint else ()), run)
+
+
+def _checkpoint(folder: epath.Path, name: str, commits: Mapping[str, str], *, early: bool = False) -> Checkpoint:
+    is_adapter = (folder / lora.CONFIG).exists()
+    found = open_adapted(folder, name) if is_adapter else Checkpoint.open(folder, name, early_tokenizing=early)
+    return dataclasses.replace(found, commits={**commits, **found.commits})

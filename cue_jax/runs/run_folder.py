@@ -11,6 +11,7 @@ from etils import epath
 from cue_jax import files
 from cue_jax.devices import hosts
 from cue_jax.errors import InputError, listing, require
+from cue_jax.models.weight_files import form_in
 from cue_jax.runs.identity import differences
 from cue_jax.runs.migrations import migrated
 from cue_jax.runs.schemas import Manifest, Versioned
@@ -68,7 +69,7 @@ def owns(path: epath.Path) -> bool:
         path.suffix == ".json"
         and path.exists()
         and (path.parent / "config.json").exists()
-        and any(path.parent.glob("*.safetensors"))
+        and form_in(path.parent) is not None
     )
 
 
@@ -93,8 +94,11 @@ def format_of(out: files.PathLike | None) -> int:
 
 
 @contextlib.contextmanager
-def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], config: Any = None) -> Iterator[epath.Path]:
-    """Hold a folder for writing. It is new, or it holds a run of the same `identity`, which goes on."""
+def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], **record: Any) -> Iterator[epath.Path]:
+    """Hold a folder for writing. It is new, or it holds a run of the same `identity`, which goes on.
+
+    A new folder's manifest also keeps the `record`, such as the config and the hub's commits.
+    """
     folder = files.as_path(out)
     with contextlib.ExitStack() as held:
 
@@ -117,16 +121,16 @@ def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], config
             if not is_run(folder):
                 version = importlib.metadata.version("cue-jax")
                 manifest = {"format": FORMAT, "cue_jax": version, "command": command, "identity": identity}
-                files.write_json(folder / MANIFEST, manifest | ({} if config is None else {"config": config}))
+                files.write_json(folder / MANIFEST, manifest | {key: own for key, own in record.items() if own})
 
         hosts.on_primary(prepare)
         yield folder
 
 
 def claim_if_given(
-    out: files.PathLike | None, command: str, identity: Callable[[], Mapping[str, Any]]
+    out: files.PathLike | None, command: str, identity: Callable[[], Mapping[str, Any]], **record: Any
 ) -> contextlib.AbstractContextManager[epath.Path | None]:
-    return contextlib.nullcontext() if out is None else claim(out, command, identity())
+    return contextlib.nullcontext() if out is None else claim(out, command, identity(), **record)
 
 
 def _require_free(folder: epath.Path, command: str, identity: Mapping[str, Any]) -> None:
@@ -137,7 +141,9 @@ def _require_free(folder: epath.Path, command: str, identity: Mapping[str, Any])
     manifest = read_versioned(folder / MANIFEST, Manifest)
     require(manifest["command"] == command, f"{folder} holds a `{manifest['command']}` run. Pick another --out.")
     changes = differences(manifest["identity"], identity)
+    began = [f"{repository}@{commit}" for repository, commit in manifest.get("commits", {}).items()]
     require(
         not changes,
-        f"{folder} holds a different run: {'; '.join(changes)}. Pick another --out, or undo the change to resume.",
+        f"{folder} holds a different run: {'; '.join(changes)}. Pick another --out, or undo the change to resume."
+        + f" It began from {' and '.join(began)}." * bool(began),
     )

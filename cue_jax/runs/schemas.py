@@ -25,6 +25,7 @@ class Versioned(Schema):
 class Manifest(Versioned):
     command: Literal["train", "calibrate", "evaluate", "sweep"]
     identity: dict[str, Any]
+    commits: dict[str, str] = Field(default_factory=dict)
 
 
 class _Abstention(Schema):

@@ -23,6 +23,7 @@ from cue_jax.errors import InputError
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.methods.objective import Objective
 from cue_jax.methods.plugin import Plugin
+from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.models.encoder import LAYER_MEANS
 from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
 from cue_jax.prediction.predictor import Predictor
@@ -53,8 +54,12 @@ class Setting:
         return finetuned_model.read_splits(self.config)
 
     @functools.cached_property
+    def start(self) -> Checkpoint:
+        return finetuned_model.starting_checkpoint(self.config)
+
+    @functools.cached_property
     def fingerprints(self) -> dict[str, Any]:
-        identity = identities.of_training(self.config, self.splits, finetuned_model.starting_checkpoint(self.config))
+        identity = identities.of_training(self.config, self.splits, self.start)
         return {"data": identity["data"], "weights": identity["weights"]}
 
 

@@ -138,7 +138,7 @@ def calibrate(
             return shared | {"weights": identity.logits_fingerprint(saved)}
         return shared | {"weights": identity.weights_fingerprint(network.checkpoint), "dtype": network.dtype}
 
-    with run_folder.claim_if_given(out, "calibrate", settings) as folder:
+    with run_folder.claim_if_given(out, "calibrate", settings, commits=predictor.commits) as folder:
         if network is None:
             encoded = [of_logits(examples[rows], saved[rows]) for rows in parts]
         else:

@@ -109,7 +109,7 @@ def evaluate(
             "dtype": network.dtype if network else dtype,
         }
 
-    with run_folder.claim_if_given(out, "evaluate", settings) as folder:
+    with run_folder.claim_if_given(out, "evaluate", settings, commits=predictor.commits) as folder:
         scored = {
             name: _score(predictor, name, own, mc_dropout, seed)
             if network

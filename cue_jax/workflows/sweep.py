@@ -47,7 +47,8 @@ def sweep(config: Sweep | files.PathLike, out: files.PathLike, *, dry_run: bool 
         setting.fingerprints  # noqa: B018 (bad input should stop the sweep before it trains)
         for calibrator in filter(None, (method.calibrator for method in plan.methods.values())):
             plan_for_rows(calibrator, setting.splits["dev"])
-    with run_folder.claim(out, "sweep", {}):
+    commits = {name: commit for setting in settings for name, commit in setting.start.commits.items()}
+    with run_folder.claim(out, "sweep", {}, commits=commits):
         runner = Runner(Devices())
         measured = {setting.name: _run_setting(plan, setting, runner) for setting in settings}
         results = compare(plan, measured, str(runner.devices))

@@ -47,7 +47,8 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
         name, config = config, run_config(config, Config)
         out = out or default_folder(name, config)
     out, splits = out or default_folder(None, config), read_splits(config)
-    settings = identity.of_training(config, splits, starting_checkpoint(config))
+    start = starting_checkpoint(config)
+    settings = identity.of_training(config, splits, start)
     run_format = run_folder.format_of(out)
     splits = _held_out(config, splits, run_format)
     plan = plan_for_rows(config.calibrator, splits["dev"], plugin=config.plugin)
@@ -56,7 +57,7 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
     )
     class_weights(config.class_weights, splits["train"])
 
-    with run_folder.claim(out, "train", settings, describe(config)) as folder:
+    with run_folder.claim(out, "train", settings, config=describe(config), commits=start.commits) as folder:
         predictor = finetuned(config, splits, folder, Devices(), run_format)
         classes, scored = splits["train"].classes, {}
         calibration = fitted_once(folder, classes, lambda: _fit(predictor, config, plan, splits, folder))

@@ -15,6 +15,7 @@ from tests.support import (
     FAMILIES,
     FIXTURES,
     PAIRS,
+    SCRIPTS,
     SINGLES,
     assert_attention_matches,
     open_checkpoint,
@@ -30,7 +31,9 @@ def test_logits_and_attention_gradients_match_what_pytorch_gave(family):
         json.loads((FIXTURES / family / "pytorch.json").read_text()),
     )
     classifier, tokenizer = weights.load_classifier(checkpoint), Tokenizer.load(checkpoint)
-    for name, rows in (("singles", SINGLES), ("pairs", PAIRS)):
+    assert len(expected) == 2
+    for name in expected:
+        rows = {"singles": SINGLES, "scripts": SCRIPTS, "pairs": PAIRS}[name]
         assert_attention_matches(classifier, tokenizer, rows, [0, 1, 2, 0], list(expected[name].values()))
         logits = [prediction.logits for prediction in cue_jax.load(FIXTURES / family).predict(rows)]
         np.testing.assert_allclose(logits, expected[name]["logits"], atol=1e-4)
@@ -104,11 +107,12 @@ def test_a_missing_tensor_is_named(folder, name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "gpt2"}, "architecture 'gpt2'"),
+        ({"model_type": "gpt2"}, "architecture 'gpt2'.*docs/models.md"),
         ({"architectures": ["BertForMaskedLM"]}, "BertForMaskedLM, not a fine-tuned classifier"),
         ({"architectures": ["BertForTokenClassification"]}, "BertForTokenClassification"),
         ({"problem_type": "multi_label_classification"}, "multi-label"),
-        ({"id2label": {"0": "score"}}, "regression"),
+        ({"id2label": {"0": "score"}, "problem_type": "regression"}, "regression"),
+        ({"id2label": {"0": "score"}, "finetuning_task": "stsb"}, "regression"),
         ({"hidden_act": "swish"}, "'swish' is not supported"),
         ({"position_embedding_type": "relative_key"}, "relative_key"),
         ({"intermediate_size": 20}, "has shape"),
@@ -137,7 +141,7 @@ def test_a_base_model_gets_a_new_head_only_for_training(folder):
     ("name", "content", "message"),
     [
         ("model.safetensors", b"junk", "damaged"),
-        ("model.safetensors", None, "no model.safetensors"),
+        ("model.safetensors", None, "no weights: no model.safetensors"),
         ("config.json", b"{", "not valid JSON"),
         ("tokenizer.json", None, "no tokenizer"),
         ("tokenizer.json", b"[]", "tokenizer cannot be read"),

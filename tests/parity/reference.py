@@ -41,12 +41,23 @@ def of_gold(values, labels):
     return values[torch.arange(len(labels)), labels.clamp(max=values.shape[1] - 1)]
 
 
+def of_texts(model, batch, layer, attention, gradient):
+    """The first token's rows or, if the head reads the mean, the tokens' mean attention and summed gradient."""
+    config, places = model.config, torch.arange(attention.shape[-1])
+    if config.model_type == "modernbert" and config.layer_types[layer] == "sliding_attention":
+        gradient = gradient * ((places[:, None] - places).abs() <= config.local_attention // 2)
+    if getattr(config, "classifier_pooling", "cls") == "cls":
+        return attention[:, :, 0], gradient[:, :, 0]
+    real = batch["attention_mask"].reshape(-1, 1, len(places), 1)
+    return (attention * real).sum(2) / real.sum(2), (gradient * real).sum(2)
+
+
 def attention_and_gradient(model, tokenizer, rows, labels):
-    """The logits, and the first token's penultimate attention with the gold logit's gradient by it."""
-    labels = torch.tensor(labels)
-    logits, attentions = forward(model, inputs(tokenizer, rows)[0])
+    """The logits, and each text's penultimate attention with the gold logit's gradient by it."""
+    labels, batch = torch.tensor(labels), inputs(tokenizer, rows)[0]
+    logits, attentions = forward(model, batch)
     (gradient,) = torch.autograd.grad(logits[torch.arange(len(labels)), labels].sum(), attentions[-2])
-    parts = logits, of_gold(attentions[-2], labels)[:, :, 0], of_gold(gradient, labels)[:, :, 0]
+    parts = logits, *(of_gold(own, labels) for own in of_texts(model, batch, -2, attentions[-2], gradient))
     return [part.detach().numpy() for part in parts]
 
 
@@ -59,9 +70,10 @@ def cme_loss(model, batch, typed, labels, *, weight, released=False, scale="none
     (gradient,) = torch.autograd.grad(explained, layer, retain_graph=True, create_graph=second_order)
     counted = batch["attention_mask"].bool() if released else typed
     counted = of_gold(counted.reshape(-1, counted.shape[-1]), labels)
+    layer, gradient = of_texts(model, batch, -1 if released else -2, layer, gradient)
     norms = []
     for attention, slope, mask in zip(of_gold(layer, labels), of_gold(gradient, labels), counted, strict=True):
-        attention, slope = attention[:, 0].mean(0)[mask], slope[:, 0].mean(0)[mask]
+        attention, slope = attention.mean(0)[mask], slope.mean(0)[mask]
         attribution = attention / attention.sum() * slope
         attribution = attribution.abs().softmax(0) if released else attribution
         norms.append(attribution.norm() * (mask.sum().sqrt() if scale == "length" else 1))

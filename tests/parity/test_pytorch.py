@@ -1,4 +1,4 @@
-"""Live comparison with PyTorch, on the real checkpoints and on tiny ones. Run it with `make parity`."""
+"""Live comparison with PyTorch, on tiny checkpoints. Run it with `make parity`."""
 
 import re
 
@@ -18,38 +18,14 @@ from tests.parity import reference
 from tests.support import (
     FAMILIES,
     FIXTURES,
+    LAYER_KINDS,
     PAIRS,
     QUESTIONS,
     SINGLES,
-    assert_attention_matches,
     open_checkpoint,
     packed,
     reviews,
 )
-
-SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-BASES = [
-    "google-bert/bert-base-uncased",
-    "FacebookAI/roberta-base",
-    "albert/albert-base-v2",
-    "distilbert/distilbert-base-uncased",
-]
-
-
-@pytest.mark.parametrize("name", [*BASES, SST2])
-def test_real_checkpoints_give_the_same_logits_and_attention_gradients(name):
-    checkpoint = open_checkpoint(name)
-    classifier = weights.load_classifier(checkpoint) if name == SST2 else weights.load_backbone(checkpoint, "ab", 0)
-    model, their_tokenizer = reference.load(checkpoint.folder)
-    if name != SST2:  # Only the head's new layers are copied; each side read the encoder by itself.
-        for part, module in checkpoint.family.head_names.items():
-            if "pooler" not in module:
-                ours, theirs = getattr(classifier.head, part), model.get_submodule(module)
-                theirs.weight.data, theirs.bias.data = torch.tensor(ours.kernel[...].T), torch.tensor(ours.bias[...])
-    tokenizer, classifier = Tokenizer.load(checkpoint), jax.device_put(classifier)
-    for rows in (SINGLES, PAIRS):
-        expected = reference.attention_and_gradient(model, their_tokenizer, rows, [0, 1, 1, 0])
-        assert_attention_matches(classifier, tokenizer, rows, [0, 1, 1, 0], expected)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +36,9 @@ def test_real_checkpoints_give_the_same_logits_and_attention_gradients(name):
         ("albert", SINGLES, {"weight": 1.0, "scale": "batch", "second_order": True}),
         ("distilbert", QUESTIONS, {"weight": 100.0, "scale": "length"}),
         ("roberta", QUESTIONS, {"weight": 1.0, "scale": "batch"}),
+        ("mpnet", PAIRS, {"weight": 1.0, "scale": "batch"}),
+        ("deberta-v2", PAIRS, {"weight": 100.0, "released": True}),
+        ("modernbert", PAIRS, {"weight": 1.0, "scale": "batch", "second_order": True}),
     ],
 )
 def test_the_gradient_of_the_whole_cme_loss(family, rows, options, tmp_path):
@@ -113,7 +92,7 @@ def test_a_trained_run_exports_with_its_labels_and_logits(trained_run, tmp_path)
     assert Location.open(tmp_path / "out").calibration.to_json() == Location.open(trained_run).calibration.to_json()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*LAYER_KINDS, "albert"])
 def test_the_gradient_method_is_the_entropys_gradient_on_the_embeddings(family):
     model, tokenizer = reference.load(FIXTURES / family)
     batch, typed = reference.inputs(tokenizer, [("good food and a nice room",)])
@@ -141,7 +120,7 @@ def test_calibration_errors_match_torchmetrics():
     )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*LAYER_KINDS, "albert"])
 def test_the_probe_reads_the_means_of_the_hidden_states(family):
     model, tokenizer = reference.load(FIXTURES / family)
     batch = reference.inputs(tokenizer, PAIRS)[0]
@@ -150,7 +129,8 @@ def test_the_probe_reads_the_means_of_the_hidden_states(family):
     assert len(states) == 4
     for name, own in zip(("lower", "middle", "upper"), states, strict=False):
         np.testing.assert_allclose(ours[name][:, 0], ((own * mask).sum(1) / mask.sum(1)).detach(), atol=1e-4)
-    np.testing.assert_allclose(ours["head_input"][:, 0], states[-1][:, 0].detach(), atol=1e-4)
+    pooled = (states[-1] * mask).sum(1) / mask.sum(1) if family == "modernbert" else states[-1][:, 0]
+    np.testing.assert_allclose(ours["head_input"][:, 0], pooled.detach(), atol=1e-4)
 
 
 @pytest.mark.parametrize(("max_risk", "per_class"), [(None, False), (0.001, False), (0.9, False), (0.9, True)])

@@ -1,5 +1,16 @@
 """The supported values of a checkpoint's `model_type`."""
 
-from cue_jax.models.families import albert, bert, distilbert, roberta
+from cue_jax.models.families import albert, bert, deberta, distilbert, electra, modernbert, mpnet, roberta, xlm_roberta
 
-FAMILIES = {"albert": albert.FAMILY, "bert": bert.FAMILY, "distilbert": distilbert.FAMILY, "roberta": roberta.FAMILY}
+FAMILIES = {
+    "albert": albert.FAMILY,
+    "bert": bert.FAMILY,
+    "camembert": xlm_roberta.CAMEMBERT,
+    "deberta-v2": deberta.FAMILY,
+    "distilbert": distilbert.FAMILY,
+    "electra": electra.FAMILY,
+    "modernbert": modernbert.FAMILY,
+    "mpnet": mpnet.FAMILY,
+    "roberta": roberta.FAMILY,
+    "xlm-roberta": xlm_roberta.FAMILY,
+}

@@ -26,8 +26,9 @@ def architecture(config: Settings) -> Architecture:
     return dataclasses.replace(
         bert.architecture(config),
         embedding_width=config.embedding_size,
-        shared_layer=True,
-        inner_dropout=0.0,
+        projects=True,
+        repeats_layer=True,
+        inner_dropout=None,
         head_dropout=config.classifier_dropout_prob,
     )
 
@@ -37,6 +38,7 @@ _HEAD_NAMES = {"dense": "albert.pooler", "output": "classifier"}
 
 FAMILY = Family(
     class_prefix="Albert",
+    prefix="albert.",
     settings=Settings,
     architecture=architecture,
     encoder_names={
@@ -53,5 +55,5 @@ FAMILY = Family(
     },
     head_names=_HEAD_NAMES,
     choice_head_names=_HEAD_NAMES,
-    pretraining_heads=("predictions.", "sop_classifier."),
+    leftovers=("predictions.", "sop_classifier."),
 )

@@ -3,8 +3,9 @@
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from cue_jax.errors import require
-from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.architecture import Architecture, Family, known_activation
 from cue_jax.models.config_schema import ModelConfig, Rate
+from cue_jax.models.layers.post_norm import PostNorm
 
 
 class Settings(ModelConfig):
@@ -36,7 +37,8 @@ def architecture(config: Settings) -> Architecture:
         inner_width=config.intermediate_size,
         layers=config.num_hidden_layers,
         heads=config.num_attention_heads,
-        activation=config.hidden_act,
+        layer=PostNorm(),
+        activation=known_activation(config.hidden_act),
         norm_epsilon=config.layer_norm_eps,
         hidden_dropout=dropout,
         attention_dropout=config.attention_probs_dropout_prob,
@@ -56,6 +58,7 @@ _HEAD_NAMES = {"dense": "bert.pooler.dense", "output": "classifier"}
 
 FAMILY = Family(
     class_prefix="Bert",
+    prefix="bert.",
     settings=Settings,
     architecture=architecture,
     encoder_names={
@@ -71,5 +74,5 @@ FAMILY = Family(
     },
     head_names=_HEAD_NAMES,
     choice_head_names=_HEAD_NAMES,
-    pretraining_heads=("cls.",),
+    leftovers=("cls.",),
 )

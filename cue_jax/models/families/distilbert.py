@@ -2,9 +2,10 @@
 
 from pydantic import PositiveInt
 
-from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.architecture import Architecture, Family, known_activation
 from cue_jax.models.config_schema import ModelConfig, Rate
 from cue_jax.models.families import bert
+from cue_jax.models.layers.post_norm import PostNorm
 
 
 class Settings(ModelConfig):
@@ -29,11 +30,12 @@ def architecture(config: Settings) -> Architecture:
         inner_width=config.hidden_dim,
         layers=config.n_layers,
         heads=config.n_heads,
-        activation=config.activation,
+        layer=PostNorm(),
+        activation=known_activation(config.activation),
         norm_epsilon=1e-12,
         hidden_dropout=dropout,
         attention_dropout=config.attention_dropout,
-        attention_output_dropout=0.0,
+        attention_output_dropout=None,
         inner_dropout=dropout,
         head_dropout=config.seq_classif_dropout,
         head_activation="relu",
@@ -45,6 +47,7 @@ _HEAD_NAMES = {"dense": "pre_classifier", "output": "classifier"}
 
 FAMILY = Family(
     class_prefix="DistilBert",
+    prefix="distilbert.",
     settings=Settings,
     architecture=architecture,
     encoder_names={
@@ -60,5 +63,5 @@ FAMILY = Family(
     },
     head_names=_HEAD_NAMES,
     choice_head_names=_HEAD_NAMES,
-    pretraining_heads=("vocab_",),
+    leftovers=("vocab_",),
 )

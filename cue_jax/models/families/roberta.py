@@ -14,21 +14,21 @@ class Settings(bert.Settings):
 
 def architecture(config: Settings) -> Architecture:
     base = bert.architecture(config)
-    uses_pooler = "RobertaForMultipleChoice" in (config.architectures or ())
     return dataclasses.replace(
         base,
         first_position=config.pad_token_id + 1,
-        head_input_dropout=0.0 if uses_pooler else base.head_dropout,
-        pooler=uses_pooler,
+        head_input_dropout=None if config.multiple_choice else base.head_dropout,
+        pooler=config.multiple_choice,
     )
 
 
 FAMILY = Family(
     class_prefix="Roberta",
+    prefix="roberta.",
     settings=Settings,
     architecture=architecture,
     encoder_names=bert.FAMILY.encoder_names,
     head_names={"dense": "classifier.dense", "output": "classifier.out_proj"},
     choice_head_names={"dense": "roberta.pooler.dense", "output": "classifier"},
-    pretraining_heads=("lm_head.",),
+    leftovers=("lm_head.",),
 )

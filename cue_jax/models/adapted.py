@@ -1,0 +1,60 @@
+"""An adapter's folder as a checkpoint: its base's, with the head that the adapter saved."""
+
+import dataclasses
+from typing import Any
+
+from etils import epath
+
+from cue_jax.errors import InputError, listing, require
+from cue_jax.models import hub, lora, weight_files
+from cue_jax.models.checkpoint import Checkpoint
+from cue_jax.models.config_schema import CLASSES
+from cue_jax.notices import warn
+
+_TASKS = {"SEQ_CLS": CLASSES, "TOKEN_CLS": "ForTokenClassification", "QUESTION_ANS": "ForQuestionAnswering"}
+_OF_THE_HEAD = ("id2label", "label2id", "num_labels", "problem_type", "finetuning_task")
+
+
+def open_adapted(folder: epath.Path, name: str) -> Checkpoint:
+    adapter = lora.Adapter.open(folder, name)
+    require(
+        weight_files.form_in(folder) is None,
+        f"{name} holds both whole weights and a LoRA adapter, and nothing says whether that is merged into them "
+        "already. Move the adapter's files to a folder of their own, and use one folder or the other.",
+    )
+    try:
+        source = hub.locate(adapter.base)
+    except InputError as error:
+        raise InputError(
+            f"{name} is an adapter, and needs the base_model_name_or_path in its {lora.CONFIG}. {error}"
+        ) from error
+    require(not (source.folder / lora.CONFIG).exists(), f"{name} is an adapter on another adapter. {lora.MERGE_FIRST}")
+    # PEFT saves no config.json, so one that is there was put there to describe the classifier.
+    described = (folder / "config.json").exists()
+    base = Checkpoint.open(folder if described else source.folder, name)
+    checkpoint = dataclasses.replace(base, folder=source.folder, adapter=adapter, commits=source.commits)
+    checkpoint = dataclasses.replace(checkpoint, config=_config(checkpoint, adapter, described=described))
+    if not described and checkpoint.why_not_a_classifier() is None and _saved_outputs(checkpoint, adapter):
+        warn(
+            f"{name} has no config.json to describe its head, which is read as picking one of "
+            f"{listing(checkpoint.labels)}. To name its classes, or if it is a multi-label or regression head, "
+            "save the config there with `model.config.save_pretrained`."
+        )
+    return checkpoint
+
+
+def _saved_outputs(base: Checkpoint, adapter: lora.Adapter) -> int:
+    return len(adapter.whole.get(f"{base.head_names['output']}.weight", ()))
+
+
+def _config(base: Checkpoint, adapter: lora.Adapter, *, described: bool) -> dict[str, Any]:
+    config, family, settings = dict(base.config), base.family, adapter.settings
+    # Even a config that was saved for the classifier still names the class that the base was pretrained as.
+    task, mapped = _TASKS.get(settings.task_type or ""), (settings.auto_mapping or {}).get("base_model_class")
+    if task or mapped:
+        config["architectures"] = [family.class_prefix + task if task else str(mapped)]
+    count = _saved_outputs(base, adapter)
+    if count and not described and (base.why_not_a_classifier() or count != len(base.outputs)):
+        config = {key: value for key, value in config.items() if key not in _OF_THE_HEAD} | {"num_labels": count}
+    words = adapter.whole.get(f"{family.prefix}{family.encoder_names['words']}.weight")
+    return config if words is None else config | {"vocab_size": len(words)}

@@ -1,0 +1,115 @@
+"""ModernBERT: pre-norm layers with rotary positions, most of them local, and a head that may read the mean."""
+
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from cue_jax.errors import require
+from cue_jax.models.architecture import Architecture, Family, known_activation
+from cue_jax.models.config_schema import ModelConfig, Rate
+from cue_jax.models.layers.rotary import Rotary
+from cue_jax.stored import Schema
+
+_Kind = Literal["full_attention", "sliding_attention"]
+
+
+class _Rope(Schema):
+    rope_type: str = "default"
+    rope_theta: PositiveFloat | None = None
+
+
+class Settings(ModelConfig):
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    hidden_activation: str = "gelu"
+    norm_eps: PositiveFloat = 1e-5
+    norm_bias: bool = False
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    embedding_dropout: Rate = 0.0
+    attention_dropout: Rate = 0.0
+    mlp_dropout: Rate = 0.0
+    classifier_pooling: Literal["cls", "mean"] = "cls"
+    classifier_activation: str = "gelu"
+    classifier_bias: bool = False
+    classifier_dropout: Rate = 0.0
+    local_attention: NonNegativeInt = 128
+    # transformers 5 writes these two, and 4 the rest.
+    layer_types: list[_Kind] | None = None
+    rope_parameters: dict[_Kind, _Rope | None] | None = None
+    global_attn_every_n_layers: PositiveInt = 3
+    global_rope_theta: PositiveFloat = 160_000.0
+    local_rope_theta: PositiveFloat | None = 10_000.0
+    rope_scaling: dict[str, Any] | None = None
+
+
+def _base(config: Settings, kind: _Kind) -> float:
+    rope = (config.rope_parameters or {}).get(kind) or _Rope()
+    require(
+        rope.rope_type == "default" and not config.rope_scaling,
+        "scaled rotary positions (rope_type, rope_scaling) are not supported.",
+    )
+    older = config.local_rope_theta if kind == "sliding_attention" else None
+    return rope.rope_theta or older or config.global_rope_theta
+
+
+def architecture(config: Settings) -> Architecture:
+    count, every = config.num_hidden_layers, config.global_attn_every_n_layers
+    kinds = config.layer_types or ["sliding_attention" if index % every else "full_attention" for index in range(count)]
+    require(len(kinds) == count, f"layer_types lists {len(kinds)} layers, but num_hidden_layers is {count}.")
+    return Architecture(
+        vocabulary=config.vocab_size,
+        positions=config.max_position_embeddings,
+        embeds_positions=False,
+        segments=0,
+        width=config.hidden_size,
+        embedding_width=config.hidden_size,
+        inner_width=config.intermediate_size,
+        layers=count,
+        heads=config.num_attention_heads,
+        layer=Rotary(
+            reaches=tuple(None if kind == "full_attention" else config.local_attention // 2 for kind in kinds),
+            bases=tuple(_base(config, kind) for kind in kinds),
+            attention_bias=config.attention_bias,
+            inner_bias=config.mlp_bias,
+        ),
+        activation=known_activation(config.hidden_activation),
+        norm_epsilon=config.norm_eps,
+        norm_bias=config.norm_bias,
+        hidden_dropout=config.embedding_dropout,
+        attention_dropout=config.attention_dropout,
+        attention_output_dropout=config.attention_dropout,
+        inner_dropout=config.mlp_dropout,
+        head_dropout=config.classifier_dropout,
+        pooling="mean" if config.classifier_pooling == "mean" else "first",
+        head_activation=known_activation(config.classifier_activation),
+        head_bias=config.classifier_bias,
+        head_norm=True,
+        pooler=False,
+    )
+
+
+_HEAD_NAMES = {"dense": "head.dense", "norm": "head.norm", "output": "classifier"}
+
+FAMILY = Family(
+    class_prefix="ModernBert",
+    prefix="model.",
+    settings=Settings,
+    architecture=architecture,
+    encoder_names={
+        "words": "embeddings.tok_embeddings",
+        "norm": "embeddings.norm",
+        "layers.{}.attention_norm": "layers.{}.attn_norm",
+        "layers.{}.project": "layers.{}.attn.Wqkv",
+        "layers.{}.merge": "layers.{}.attn.Wo",
+        "layers.{}.inner_norm": "layers.{}.mlp_norm",
+        "layers.{}.expand": "layers.{}.mlp.Wi",
+        "layers.{}.contract": "layers.{}.mlp.Wo",
+        "layers.{}.final_norm": "final_norm",
+    },
+    head_names=_HEAD_NAMES,
+    choice_head_names=_HEAD_NAMES,
+    leftovers=("decoder.",),
+)

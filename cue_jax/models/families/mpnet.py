@@ -1,0 +1,49 @@
+"""MPNet: RoBERTa's embeddings and head, with a learned bias for the distance between two tokens."""
+
+import dataclasses
+
+from pydantic import Field
+
+from cue_jax.models.architecture import Architecture, Family
+from cue_jax.models.families import bert, roberta
+from cue_jax.models.layers.distance_bias import DistanceBias
+
+
+class Settings(bert.Settings):
+    relative_attention_num_buckets: int = Field(32, ge=32)
+
+
+def architecture(config: Settings) -> Architecture:
+    dropout = config.hidden_dropout_prob
+    return dataclasses.replace(
+        bert.architecture(config),
+        layer=DistanceBias(config.relative_attention_num_buckets),
+        segments=0,
+        # After the padding id, which transformers fixes at 1 whatever the config says.
+        first_position=2,
+        head_input_dropout=None if config.multiple_choice else dropout,
+        head_dropout=dropout,
+        pooler=config.multiple_choice,
+    )
+
+
+_ATTENTION = "encoder.layer.{}.attention"
+
+FAMILY = Family(
+    class_prefix="MPNet",
+    prefix="mpnet.",
+    settings=Settings,
+    architecture=architecture,
+    encoder_names={
+        **bert.FAMILY.encoder_names,
+        "shared": "encoder.relative_attention_bias",
+        "layers.{}.query": f"{_ATTENTION}.attn.q",
+        "layers.{}.key": f"{_ATTENTION}.attn.k",
+        "layers.{}.value": f"{_ATTENTION}.attn.v",
+        "layers.{}.merge": f"{_ATTENTION}.attn.o",
+        "layers.{}.attention_norm": f"{_ATTENTION}.LayerNorm",
+    },
+    head_names=roberta.FAMILY.head_names,
+    choice_head_names={"dense": "mpnet.pooler.dense", "output": "classifier"},
+    leftovers=("lm_head.",),
+)
