@@ -14,7 +14,7 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
-# Compares with PyTorch, on tiny checkpoints and on five real ones that it downloads.
+# Compares with PyTorch, on tiny checkpoints and on nine real ones that it downloads.
 parity: $(VENV)/.test $(VENV)/.parity
 	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal tests/parity/test_*.py
 

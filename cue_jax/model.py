@@ -28,7 +28,8 @@ def load(model: files.PathLike, *, dtype: str = "float32") -> "Model":
     """Load a fine-tuned classifier, with its calibration if it has one.
 
     Args:
-        model: A run folder, a Hugging Face folder or a hub name.
+        model: A run folder, a Hugging Face folder, a LoRA adapter's folder or a hub name, which may end in @REVISION.
+            A run that was calibrated from logits opens too, for `cue_jax.predict(model, logits=...)`.
         dtype: Of the encoder's matrix products: "float32" or "bfloat16".
 
     Returns:

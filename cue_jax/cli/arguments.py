@@ -79,7 +79,7 @@ class Calibrate:
     """Calibrate a trained classifier, choose when it abstains, and report on rows that did not fit it."""
 
     model: Text = None
-    """A fine-tuned classifier: a run folder, a Hugging Face folder or a hub name."""
+    """A fine-tuned classifier: a run folder, a Hugging Face folder or a hub name (NAME or NAME@REVISION)."""
     data: Text = None
     """Labelled rows that the model was not trained on: CSV, TSV, JSON, JSON Lines, xlsx or Parquet.
     Without them, a run folder gets new rules from the rows that it kept."""
@@ -100,7 +100,7 @@ class Evaluate:
     """Measure accuracy and calibration on every row. Nothing is fitted."""
 
     model: Text = None
-    """A run folder, a Hugging Face folder or a hub name."""
+    """A run folder, a Hugging Face folder or a hub name (NAME or NAME@REVISION)."""
     data: Text = None
     """Labelled rows. Default: the run's own test splits."""
     logits: Text = None
@@ -118,7 +118,7 @@ class Predict:
     """Give each row a label, calibrated probabilities and an abstain decision."""
 
     model: str
-    """A run folder, a Hugging Face folder or a hub name."""
+    """A run folder, a Hugging Face folder or a hub name (NAME or NAME@REVISION)."""
     data: Text = None
     """CSV, TSV, JSON, JSON Lines, xlsx, Parquet, or plain text with a row a line."""
     logits: Text = None
@@ -137,7 +137,7 @@ class Explain:
     """Find the words behind each row's uncertainty."""
 
     model: str
-    """A run folder, a Hugging Face folder or a hub name."""
+    """A run folder, a Hugging Face folder or a hub name (NAME or NAME@REVISION)."""
     data: Text = None
     """CSV, TSV, JSON, JSON Lines, xlsx, Parquet, or plain text with a row a line."""
     out: Text = None

@@ -4,11 +4,11 @@ import dataclasses
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from etils import epath
-from pydantic import PositiveInt
+from pydantic import PositiveInt, Strict
 
 from cue_jax.errors import InputError, listing, require
 from cue_jax.models import tensors, weight_files
@@ -28,6 +28,9 @@ _NO_EFFECT = {
 }
 
 
+_Pattern = Annotated[re.Pattern[str], Strict(False)]
+
+
 class _Settings(Schema):
     peft_type: str
     base_model_name_or_path: str | None = None
@@ -37,8 +40,8 @@ class _Settings(Schema):
     r: PositiveInt = 8
     lora_alpha: float = 8
     use_rslora: bool = False
-    alpha_pattern: dict[str, float] | None = None
-    rank_pattern: dict[str, PositiveInt] | None = None
+    alpha_pattern: dict[_Pattern, float] | None = None
+    rank_pattern: dict[_Pattern, PositiveInt] | None = None
     init_lora_weights: bool | str = True
 
 
@@ -97,7 +100,7 @@ class Adapter:
         return changes
 
 
-def _for(module: str, by_pattern: Mapping[str, float] | None, default: float) -> float:
+def _for(module: str, by_pattern: Mapping[re.Pattern[str], float] | None, default: float) -> float:
     """As in PEFT, the first pattern counts that matches the end of the module's name."""
     patterns = (by_pattern or {}).items()
-    return next((value for key, value in patterns if re.fullmatch(rf"(.*\.)?({key})", module)), default)
+    return next((value for key, value in patterns if re.fullmatch(rf"(.*\.)?({key.pattern})", module)), default)

@@ -44,12 +44,20 @@ def test_an_epoch_holds_every_example_once_in_at_most_two_shapes(sizes, per_part
 
 
 @given(lengths(1) | lengths(2))
-def test_inference_holds_every_sequence_once_in_at_most_two_shapes(sizes):
+def test_inference_holds_every_sequence_once_with_at_most_two_shapes_for_usual_lengths(sizes):
     layouts = plan_inference(numbered(sizes), 256, 384)
     for layout in layouts:
         assert_whole(layout)
     assert sorted(np.concatenate([layout.sequences for layout in layouts])) == list(range(np.size(sizes)))
-    assert len({layout.shape for layout in layouts}) <= 2
+    assert len({layout.shape for layout in layouts if layout.shape.length <= 512}) <= 2
+
+
+def test_one_long_text_lengthens_only_its_own_batch():
+    tokenized = numbered([[8192], [700], *[[100]] * 500, *[[20]] * 500])
+    lengths = sorted(layout.shape.length for layout in plan_inference(tokenized, 1024, 768))
+    assert (lengths[-2:], lengths[-3] <= 256) == ([768, 8192], True)
+    lengths = sorted(shape.length for shape in TrainingPlan(numbered([[8192], *[[100]] * 999]), 8, 0).shapes)
+    assert (lengths[-1], lengths[-2] <= 256) == (8192, True)
 
 
 def test_batches_depend_on_the_seed_and_epoch_and_hold_little_padding():

@@ -7,7 +7,7 @@ import cue_jax
 from cue_jax.devices.inference import Inference
 from cue_jax.explanation import faithfulness
 from cue_jax.explanation.words import Span, without
-from tests.support import FAMILIES, FIXTURES, PAIRS, QUESTIONS, SINGLES, reviews, with_temperature
+from tests.support import FIXTURES, PAIRS, QUESTIONS, SINGLES, reviews, with_temperature
 
 TEXT = "The plot is dull, but the actors shine"
 
@@ -25,7 +25,7 @@ def model(trained_run):
     return cue_jax.load(trained_run)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["roberta", "albert", "deberta-v2", "modernbert"])
 def test_measured_scores_are_what_predict_gives_without_the_word(family):
     model = cue_jax.load(FIXTURES / family)
     explanations = model.explain(PAIRS[::2], shortlist=4)

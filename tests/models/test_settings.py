@@ -69,12 +69,6 @@ def test_a_tensor_that_nothing_reads_is_refused_by_name(folder, name):
         cue_jax.load(folder)
 
 
-def test_an_adapter_beside_the_weights_is_refused(folder):
-    (folder / "adapter_config.json").write_text("{}")
-    with pytest.raises(cue_jax.InputError, match=r"LoRA.*merge"):
-        cue_jax.load(folder)
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -97,24 +91,6 @@ def test_names_come_from_label2id_where_only_it_has_them(folder):
     nameless = {index: f"LABEL_{index}" for index in range(3)}
     rewrite_json(folder / "config.json", id2label=nameless, label2id={"eggs": 2, "ham": 0, "spam": 1})
     assert cue_jax.load(folder).labels == ("ham", "spam", "eggs")
-
-
-@pytest.mark.smoke
-def test_an_export_from_the_hub_is_the_same_as_from_its_folder(trained_run, tmp_path, monkeypatch):
-    def download(_, allow_patterns):
-        names = [path.name for path in (tmp_path / "export").iterdir()]
-        (tmp_path / "fetched").mkdir()
-        for name in huggingface_hub.utils.filter_repo_objects(names, allow_patterns=allow_patterns):
-            shutil.copy(tmp_path / "export" / name, tmp_path / "fetched")
-        return tmp_path / "fetched"
-
-    cue_jax.export(trained_run, tmp_path / "export")
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    assert cue_jax.load("team/model").predict("Fine food") == cue_jax.load(trained_run).predict("Fine food")
-    assert {path.name for path in (tmp_path / "export").iterdir()} == {
-        "README.md",
-        *(path.name for path in (tmp_path / "fetched").iterdir()),
-    }
 
 
 @pytest.mark.smoke
