@@ -24,8 +24,8 @@ _FAMILIES = {
 
 
 def _largest_gap(what: str, ours: Any, theirs: Any, dtype: str) -> float:
-    """As a share of the largest value."""
-    gap = float(np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max())
+    """As a share of the largest value or, for logits near 0 as a new head gives, of 1."""
+    gap = float(np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max(initial=float(what == "logits")))
     if not gap <= (1e-2 if what == "hinge" else 1e-4) * (1 if dtype == "float32" else 1000):
         sys.exit(f"The two sides' {what} differ by {gap:.2g} of the largest value, so their times do not compare.")
     return gap
@@ -68,8 +68,8 @@ def predict(bench: Bench) -> Outcome:
 
 
 def families(bench: Bench) -> Outcome:
-    """`predict` on 1,000 pairs, with one model of each newer family."""
-    table, outcomes = bench.table("snli", SNLI["train"], 1000), []
+    """`predict` on 600 pairs, with one model of each newer family."""
+    table, outcomes = bench.table("snli", SNLI["train"], 600), []
     for family, name in _FAMILIES.items():
         outcomes.append(_predict(bench, bench.model(name), table, f"{family}, "))
     return {
