@@ -59,7 +59,7 @@ def attend(
             paid = jnp.einsum("rsq,rhqk->rshk", readers / sizes, weights, precision=PRECISION)
             weights += jnp.where(visible, jnp.einsum("rsq,rshk->rhqk", readers, watch.shift, precision=PRECISION), 0)
         weights = context.dropout(weights, rate, 0).astype(values.dtype)
-        return jnp.einsum("rhqk,rhkd->rqhd", weights, seen(values, 2), precision=PRECISION), paid
+        return jnp.matmul(weights, seen(values, 2), precision=PRECISION).swapaxes(1, 2), paid
 
     # A bias already holds a number for every pair, so blocks would save little.
     if count <= LONG_ROW or bias is not None:

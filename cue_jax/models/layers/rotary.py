@@ -61,9 +61,11 @@ def _rotated(
     vectors: Float[Array, "rows length heads depth"], positions: Int[Array, "rows length"], base: float
 ) -> Float[Array, "rows length heads depth"]:
     """Dimension i and dimension i + depth/2 turn together, by an angle that grows with the position."""
-    depth = vectors.shape[-1]
+    length, depth = vectors.shape[1], vectors.shape[-1]
     # Rounded where transformers rounds: thousands of positions later, a last bit shows.
     frequencies = 1 / (base ** (np.arange(0, depth, 2) / depth)).astype(np.float32)
-    angles = positions[..., None, None] * frequencies[None, None, None]
-    (first, second), cosine, sine = jnp.split(vectors, 2, -1), jnp.cos(angles), jnp.sin(angles)
+    angles = np.arange(length, dtype=np.float32)[:, None] * frequencies
+    # From a table, as XLA would compute them anew for every head and layer.
+    cosine, sine = (jnp.asarray(own(angles))[positions][:, :, None] for own in (np.cos, np.sin))
+    first, second = jnp.split(vectors, 2, -1)
     return jnp.concatenate([first * cosine - second * sine, second * cosine + first * sine], -1).astype(vectors.dtype)
