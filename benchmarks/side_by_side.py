@@ -14,8 +14,6 @@ from benchmarks.bench import ELECTRA, MINILM, SNLI, Bench, Outcome, Sample, timi
 from benchmarks.workers.shared import read_table
 
 _CUE_EPOCHS = 50
-# Rounding in float32 grows with the square in the hinge, and with the length of a text.
-_TOLERANCES = {"hinge": 1e-2, "long text's logits": 1e-3}
 _FAMILIES = {
     "XLM-RoBERTa-base": "FacebookAI/xlm-roberta-base",
     "DeBERTa-v3-xsmall": "cross-encoder/nli-deberta-v3-xsmall",
@@ -27,8 +25,8 @@ _FAMILIES = {
 
 def _largest_gap(what: str, ours: Any, theirs: Any, dtype: str) -> float:
     """As a share of the largest value or, for logits near 0 as a new head gives, of 1."""
-    gap = float(np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max(initial=float("logits" in what)))
-    if not gap <= _TOLERANCES.get(what, 1e-4) * (1 if dtype == "float32" else 1000):
+    gap = float(np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max(initial=float(what == "logits")))
+    if not gap <= (1e-2 if what == "hinge" else 1e-4) * (1 if dtype == "float32" else 1000):
         sys.exit(f"The two sides' {what} differ by {gap:.2g} of the largest value, so their times do not compare.")
     return gap
 
@@ -104,7 +102,7 @@ def _predict(bench: Bench, model: pathlib.Path, table: pathlib.Path, prefix: str
         }
     )
     logits = ([json.loads(line)["logits"] for line in path.read_text().splitlines()] for path in (ours, theirs))
-    gap = _largest_gap("long text's logits" if options else "logits", next(logits), next(logits), bench.dtype)
+    gap = _largest_gap("logits", next(logits), next(logits), bench.dtype)
     return {
         "timings": {name: timing(own) for name, own in samples.items()},
         "ratios": [(rival, second)],
