@@ -88,7 +88,7 @@ def long_text(bench: Bench) -> Outcome:
     return _predict(bench, bench.model(_FAMILIES["ModernBERT-base"]), table, max_length=8192)
 
 
-def _predict(bench: Bench, model: pathlib.Path, table: pathlib.Path, prefix: str = "", **options: int) -> Outcome:
+def _predict(bench: Bench, model: pathlib.Path, table: pathlib.Path, prefix: str = "", **options: Any) -> Outcome:
     ours, theirs = bench.scratch / "ours.jsonl", bench.scratch / "theirs.jsonl"
     arguments = ("predict", "--model", model, "--data", table, "--out", ours, "--dtype", bench.dtype)
     first, second, rival = (prefix + side for side in ("cue_jax, first run", "cue_jax, second run", "PyTorch, sorted"))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from etils import epath
-from pydantic import PositiveInt, Strict
+from pydantic import AfterValidator, PositiveInt
 
 from cue_jax.errors import InputError, listing, require
 from cue_jax.models import tensors, weight_files
@@ -28,7 +28,14 @@ _NO_EFFECT = {
 }
 
 
-_Pattern = Annotated[re.Pattern[str], Strict(False)]
+def _as_pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise ValueError(f"it is no regular expression: {error}") from error
+
+
+_Pattern = Annotated[str, AfterValidator(_as_pattern)]
 
 
 class _Settings(Schema):
@@ -100,7 +107,7 @@ class Adapter:
         return changes
 
 
-def _for(module: str, by_pattern: Mapping[re.Pattern[str], float] | None, default: float) -> float:
+def _for(module: str, by_pattern: Mapping[str, float] | None, default: float) -> float:
     """As in PEFT, the first pattern counts that matches the end of the module's name."""
     patterns = (by_pattern or {}).items()
-    return next((value for key, value in patterns if re.fullmatch(rf"(.*\.)?({key.pattern})", module)), default)
+    return next((value for key, value in patterns if re.fullmatch(rf"(.*\.)?({key})", module)), default)
