@@ -19,6 +19,7 @@ from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.repeats import fitted_hashes
 from cue_jax.errors import listing, require
 from cue_jax.model import Model, ModelLike, open_predictor
+from cue_jax.models.links import require_one_label
 from cue_jax.notices import warn
 from cue_jax.prediction.inputs import fit_to_calibrate, labelled_for
 from cue_jax.prediction.streaming import whole_texts
@@ -69,6 +70,7 @@ class CalibratedClassifier(ClassifierMixin, BaseEstimator):
         """Calibrate on the texts `X`, a list or a table, and their labels `y`. Rows that lack either are skipped."""
         guarantees = Guarantees(max_risk=self.max_risk, assurance=self.assurance, coverage=self.coverage)
         table, labels, predictor = memory.read(X, "`X`"), memory.column(y, "`y`"), open_predictor(self.model)
+        require_one_label(predictor.calibration.link, "The estimator, unlike `cue-jax calibrate`,")
         examples = labelled_for(predictor, table, labels, self.reading or ReadOptions(), "`y`")
         values = _values_by_class(examples.classes, examples.labels, [labels[row] for row in examples.rows])
         examples = fit_to_calibrate(examples, predictor.network)

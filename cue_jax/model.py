@@ -113,6 +113,7 @@ class Model:
         shortlist: int = SHORTLIST,
         alpha: int = ALPHA,
         layer: int | None = None,
+        label: str | None = None,
         reading: ReadOptions | None = None,
     ) -> Explanations:
         """Find the words behind each row's uncertainty.
@@ -124,6 +125,7 @@ class Model:
             shortlist: How many words "verified" deletes.
             alpha: How many latent dimensions UFI sums.
             layer: UFI reads the token states after this many layers, by default all.
+            label: For a multi-label model: the label to explain, by default each row's most doubtful one.
             reading: Names a table's columns, if they are not the usual ones.
 
         Returns:
@@ -135,7 +137,10 @@ class Model:
             >>> [word.text for word in explanation.words]
             ['Cheap', 'but', 'slow']
         """
-        explainer, reading = Explainer(self._predictor, method, shortlist, alpha, layer), reading or ReadOptions()
+        explainer, reading = (
+            Explainer(self._predictor, method, shortlist, alpha, layer, label),
+            reading or ReadOptions(),
+        )
         table = _table(texts, reading)
         return Explanations((own for _, own in explainer.by_row(table, reading)), table.index, table.header)
 
@@ -155,12 +160,14 @@ class Model:
         """
         return self._predictor.network.head_inputs(_whole_texts(texts))
 
-    def batch(self, texts: Rows, labels: Sequence[int], *, length: int | None = None) -> Batch:
+    def batch(
+        self, texts: Rows, labels: Sequence[int] | Sequence[Sequence[int]], *, length: int | None = None
+    ) -> Batch:
         """Tokenize rows as the input of `classifier` and of an objective, one text a row.
 
         Args:
             texts: The rows, none of them blank.
-            labels: Each row's class number.
+            labels: Each row's class number or, for a multi-label model, a 0 or 1 for each label.
             length: Pad to this many tokens. Batches of one size and length can be stacked for `jax.pmap`.
 
         Returns:
@@ -175,7 +182,7 @@ class Model:
         rows = _whole_texts(texts)
         require(len(rows) == len(labels), f"There are {len(rows)} texts and {len(labels)} labels.")
         count = len(self._predictor.classes_for(rows[0]))
-        require(all(0 <= label < count for label in labels), f"Labels are class numbers from 0 to {count - 1}.")
+        self._predictor.calibration.link.require_labels(np.asarray(labels), count)
         tokenized = self._predictor.network.tokenizer(rows)
         longest, sequences = int(tokenized.lengths.max()), np.arange(tokenized.lengths.size)
         require(longest <= (length or longest), f"A text has {longest} tokens, more than the length of {length}.")

@@ -5,10 +5,12 @@ import contextvars
 import re
 from collections.abc import Iterator
 
-_READING = "text-column|pair-column|label-column|label-map|separator|encoding|quoting|header|sheet|size-limit"
+_READING = (
+    "text-column|pair-column|label-column|label-map|label-separator|separator|encoding|quoting|header|sheet|size-limit"
+)
 _OTHERS = (
     r"data\.[a-z]+|model|data|logits|out|calibrator|max-risk|assurance|coverage|seed|method|shortlist|alpha|layer|rows"
-    "|tensorboard|per-class|class-risk|class-weights|unfamiliar|sample"
+    "|tensorboard|per-class|class-risk|class-weights|unfamiliar|sample|multi-label|label"
 )
 _VALUE = r"True|False|None|[\d.]*\d|'[^']*'|(?P<word>temperature|matrix|verified|none)|FILE|NAME"
 # The first branch passes over quoted text, which is the user's own.
@@ -43,4 +45,4 @@ def _in_python(piece: re.Match[str]) -> str:
     value = None if value in ("FILE", "NAME") else value
     if piece["reading"]:
         return f"`reading=ReadOptions({name}={value or '…'})`"
-    return f"`{name}={value}`" if value else f"`{name}`"
+    return f"`{name}={value}`" if value else f"`{name}{'=True' * (name == 'multi_label')}`"

@@ -1,6 +1,7 @@
 """Paths, small inputs and helpers that tests share."""
 
 import csv
+import functools
 import json
 import os
 import pathlib
@@ -101,14 +102,19 @@ def unpacked(values, batch, width):
     return np.stack([np.pad(row, ((0, 0), (0, width - row.shape[1]))) for row in rows]), own.sum(-1)
 
 
-def assert_attention_matches(classifier, tokenizer, rows, labels, expected, length=128):
-    """Logits within 1e-4; attention and its gradient within 1e-4 of their largest value."""
+@functools.cache
+def _attention_and_gradient():
     import jax
 
     import cue_jax
 
+    return jax.jit(cue_jax.CME().attention_and_gradient)
+
+
+def assert_attention_matches(classifier, tokenizer, rows, labels, expected, length=128):
+    """Logits within 1e-4; attention and its gradient within 1e-4 of their largest value."""
     batch = packed(tokenizer, rows, labels, length=length)
-    logits, *ours = jax.jit(cue_jax.CME().attention_and_gradient)(classifier, batch, None)
+    logits, *ours = _attention_and_gradient()(classifier, batch, None)
     np.testing.assert_allclose(logits, expected[0], atol=1e-4)
     for own, theirs in zip(ours, map(np.array, expected[1:]), strict=True):
         own, lengths = unpacked(own, batch, theirs.shape[-1])

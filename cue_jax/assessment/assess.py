@@ -9,7 +9,7 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.assessment import highlights
-from cue_jax.assessment.classes import by_class
+from cue_jax.assessment.figures import FIGURES
 from cue_jax.assessment.saved_splits import write_splits
 from cue_jax.assessment.scoring import Encoded, Scored
 from cue_jax.calibration.rule_setting import other_limits
@@ -22,8 +22,7 @@ from cue_jax.report.page import report_page
 from cue_jax.report.results import Details, Results
 from cue_jax.runs import run_folder
 from cue_jax.statistics.label_order import better_order
-from cue_jax.statistics.rates import rate_interval
-from cue_jax.statistics.summary import summarise
+from cue_jax.statistics.summary import are_right, probabilities_of
 
 
 def warn_of_label_order(*parts: Encoded) -> None:
@@ -86,10 +85,10 @@ def assess(
 
 
 def _measure(split: Scored, calibration: Calibration, seed: int) -> dict[str, Any]:
-    examples, labels, raw = split.examples, split.examples.labels, split.logits[RAW].argmax(-1)
-    methods = summarise(split.logits, labels, seed)
+    examples, labels, link = split.examples, split.examples.labels, split.examples.link
+    figures, raw = FIGURES[link](split, seed), link.predicted(probabilities_of(split.logits[RAW], link))
     for method, logits in split.logits.items():
-        methods[method]["labels_kept"] = float((logits.argmax(-1) == raw).mean())
+        figures["methods"][method]["labels_kept"] = float(are_right(logits, raw).mean())
     return {
         "source": examples.source,
         "n": len(labels),
@@ -97,8 +96,6 @@ def _measure(split: Scored, calibration: Calibration, seed: int) -> dict[str, An
         "skipped": sum(map(len, examples.skipped.values())),
         "skipped_by_reason": {reason: len(lines) for reason, lines in examples.skipped.items()},
         "truncated": int(split.truncated.sum()),
-        "methods": methods,
-        "accuracy_bounds": rate_interval(int((raw == labels).sum()), len(labels)),
-        "by_class": by_class(split.decisions, labels, examples.classes),
+        **figures,
         **{own.rule.name: own.rule.measure(split.decisions, labels) for own in calibration.rules},
     }

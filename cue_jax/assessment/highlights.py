@@ -19,29 +19,33 @@ _MOST_EXPLAINED, _MOST_CHARACTERS = 200, 10_000
 
 
 def confident_errors(examples: Examples, probabilities: np.ndarray) -> list[Error]:
-    predicted, confidence, classes = probabilities.argmax(-1), probabilities.max(-1), examples.classes
-    wrong = np.flatnonzero(predicted != examples.labels)
+    """Of a row with several wrong labels, the surest."""
+    link, options = examples.link, examples.link.options(probabilities)
+    if_wrong = np.where(options.argmax(-1) != link.answers(examples.labels), options.max(-1), 0)
+    questions, confidence = if_wrong.argmax(-1), if_wrong.max(-1)
     return [
         Error(
             int(examples.rows[row]),
             examples.texts[row],
-            classes[predicted[row]],
+            link.option_names(examples.classes, questions[row])[options[row, questions[row]].argmax()],
             float(confidence[row]),
-            classes[examples.labels[row]],
+            examples.label_of(row),
         )
-        for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:_SHOWN]]
+        for row in np.argsort(-confidence, kind="stable")[: min(np.count_nonzero(confidence), _SHOWN)].tolist()
     ]
 
 
 def least_sure(predictor: Predictor, examples: Examples, probabilities: np.ndarray, logits: np.ndarray) -> list[Doubt]:
-    confidence = probabilities.max(-1)
+    link, options = examples.link, examples.link.options(probabilities)
+    questions, confidence = options.max(-1).argmin(-1), options.max(-1).min(-1)
     rows = np.argsort(confidence, kind="stable")[:_MOST_EXPLAINED]
     affordable = np.cumsum([sum(map(len, examples.texts[row])) for row in rows]) <= _MOST_CHARACTERS
     rows = rows[: max(int((affordable & (confidence[rows] < SURE)).sum()), _SHOWN // 2)]
-    raw = probabilities_of(logits[rows])[np.arange(len(rows)), probabilities[rows].argmax(-1)]
+    chosen = options[rows, questions[rows]].argmax(-1)
+    raw = link.options(probabilities_of(logits[rows], link))[np.arange(len(rows)), questions[rows], chosen]
     explained = Explainer(predictor)([examples.texts[row] for row in rows])
     return [
-        Doubt(int(examples.rows[row]), explanation, float(before), examples.classes[examples.labels[row]])
+        Doubt(int(examples.rows[row]), explanation, float(before), examples.label_of(row))
         for row, explanation, before in zip(rows, explained, raw, strict=True)
     ]
 

@@ -24,20 +24,20 @@ _ADDED = ("cue_label_probability", "cue_suggested_label", "cue_suggested_probabi
 def cross_fitted(calibration: Calibration, parts: Sequence[LabelledEvidence], seed: int) -> np.ndarray:
     """Probabilities for the parts end to end. The first fitted the calibrator, so a fit on the second scores it."""
     if not _learns_from_labels(calibration):
-        return probabilities_of(np.concatenate([part.evidence.logits for part in parts]))
+        return probabilities_of(np.concatenate([part.evidence.logits for part in parts]), calibration.link)
     fitted, others = calibration.calibrators[calibration.method], parts[1]
     swapped = fit_calibrator(fitted.calibrator, others, Context(seed, others.groups, calibration.of_choices))
     logits = [swapped.logits(parts[0].evidence), *(fitted.logits(part.evidence) for part in parts[1:])]
-    return probabilities_of(np.concatenate(logits))
+    return probabilities_of(np.concatenate(logits), calibration.link)
 
 
 def unswayed(calibration: Calibration, scored: Scored, trained_on: np.ndarray | None) -> np.ndarray:
     """The probabilities in use, but the raw ones where a row fitted the calibrator, and NaN where it trained."""
     method = calibration.method if _learns_from_labels(calibration) else RAW
-    probabilities, examples = probabilities_of(scored.logits[method]), scored.examples
+    probabilities, examples = probabilities_of(scored.logits[method], calibration.link), scored.examples
     if calibration.kept is not None and calibration.kept.fitted_on is not None:
         has_fitted = are_among(examples, calibration.kept.fitted_on)
-        probabilities[has_fitted] = probabilities_of(scored.logits[RAW])[has_fitted]
+        probabilities[has_fitted] = probabilities_of(scored.logits[RAW], calibration.link)[has_fitted]
     if trained_on is not None:
         probabilities[are_among(examples, trained_on)] = np.nan
     return probabilities
@@ -68,11 +68,21 @@ def _rows(examples: Examples, probabilities: np.ndarray) -> Iterator[list[Any]]:
         return [own[index] for index in kept]
 
     yield [*(table.header[index] for index in kept), *_ADDED]
-    of_label = probabilities[np.arange(len(examples)), examples.labels]
+    link = examples.link
+    of_label, decided = link.of_truth(probabilities, examples.labels), link.decide(probabilities)
     for index in np.lexsort((examples.rows, of_label))[: np.isfinite(of_label).sum()]:
-        number, best = int(examples.rows[index]), probabilities[index].argmax()
-        scores = float(f"{of_label[index]:.4g}"), examples.classes[best], round(probabilities[index, best], 4)
-        yield [*cells(left.pop(number)), *scores, "the model disagrees" * bool(best != examples.labels[index]), number]
+        number, best = int(examples.rows[index]), decided["label"][index]
+        scores = (
+            float(f"{of_label[index]:.4g}"),
+            link.in_words(best, examples.classes),
+            round(decided["confidence"][index], 4),
+        )
+        yield [
+            *cells(left.pop(number)),
+            *scores,
+            "the model disagrees" * bool(np.any(best != examples.labels[index])),
+            number,
+        ]
     reasons = {line: reason for reason, lines in examples.skipped.items() if reason != TRAINED_ON for line in lines}
     for number, row in left.items():
         further = [cell for cell in row.cells[len(table.header) :] if cell]
@@ -84,6 +94,6 @@ def _as_table(examples: Examples) -> Table:
     """For rows that came with no columns of their own. A row's line is its number."""
     count = max(map(len, examples.texts))
     header = ["text", "text_pair"][:count] if count < 3 else ["text", *(f"choice{own}" for own in range(count - 1))]
-    described = zip(examples.rows.tolist(), examples.texts, examples.labels, strict=True)
-    rows = [Row(row, [*fitted_to(header, texts), examples.classes[label]]) for row, texts, label in described]
+    described = enumerate(zip(examples.rows.tolist(), examples.texts, strict=True))
+    rows = [Row(row, [*fitted_to(header, texts), examples.label_of(index)]) for index, (row, texts) in described]
     return Table(examples.source, [*header, "label"], rows.__iter__)

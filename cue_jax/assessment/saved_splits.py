@@ -16,6 +16,7 @@ from cue_jax.data.options import ReadOptions
 from cue_jax.data.writing import write_records
 from cue_jax.errors import require
 from cue_jax.models import tensors
+from cue_jax.models.links import Link
 from cue_jax.runs import run_folder
 from cue_jax.runs.schemas import Metrics
 
@@ -37,11 +38,11 @@ def write_splits(run: epath.Path, splits: Mapping[str, Scored]) -> None:
         tensors.write_tensors(_arrays_of(run, name), arrays | {"truncated": split.truncated})
 
 
-def read_splits(run: epath.Path) -> SavedSplits:
+def read_splits(run: epath.Path, link: Link) -> SavedSplits:
     metrics, splits, logits = run_folder.read_versioned(run / run_folder.METRICS, Metrics), {}, {}
     for name, measured in metrics["splits"].items():
         read = read_logits(run / run_folder.PREDICTIONS / f"{name}.jsonl", ReadOptions())
-        examples, logits[name] = labelled_logits(read, ReadOptions())
+        examples, logits[name] = labelled_logits(read, ReadOptions(), link=link)
         skipped = {reason: range(count) for reason, count in measured["skipped_by_reason"].items()}
         splits[name] = dataclasses.replace(
             examples, source=measured["source"], rows=np.array(read.numbers), skipped=skipped, spellings={}, table=None
@@ -49,10 +50,10 @@ def read_splits(run: epath.Path) -> SavedSplits:
     return SavedSplits(splits, logits, metrics["not_held_out"])
 
 
-def read_scored(run: epath.Path, methods: list[str]) -> dict[str, Scored]:
+def read_scored(run: epath.Path, methods: list[str], link: Link) -> dict[str, Scored]:
     """With each calibrator's logits, in the order of `methods`. Of the decisions, there is only the novelty."""
     scored = {}
-    for name, examples in read_splits(run).examples.items():
+    for name, examples in read_splits(run, link).examples.items():
         path = _arrays_of(run, name)
         arrays = tensors.read_arrays(path)
         require(
@@ -77,7 +78,7 @@ def _records(split: Scored) -> Iterator[dict[str, Any]]:
         yield {
             "row": int(examples.rows[index]),
             "texts": texts,
-            "true": classes[examples.labels[index]],
+            "true": examples.link.named(examples.labels[index], classes),
             "logits": split.logits[RAW][index].tolist(),
             "probabilities": dict(zip(classes, probabilities[index].round(8).tolist(), strict=True)),
         }

@@ -40,11 +40,13 @@ class Calibrator(abc.ABC):
         features: What it reads beside the logits: "head_input", and the mean token states "lower", "middle"
             and "upper". With none, it also serves saved logits.
         needs_classes: True if it treats classes differently, and so cannot serve multiple choice.
+        multi_label: True if it also serves a multi-label model, whose `labels` are booleans of shape (rows, labels).
     """
 
     name: ClassVar[str]
     features: ClassVar[tuple[str, ...]] = ()
     needs_classes: ClassVar[bool] = False
+    multi_label: ClassVar[bool] = False
 
     @abc.abstractmethod
     def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:

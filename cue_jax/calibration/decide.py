@@ -13,6 +13,7 @@ from cue_jax.calibration.evidence import Evidence
 from cue_jax.calibration.novelty import Novelty
 from cue_jax.calibration.rule import Decisions, FittedRule, applied
 from cue_jax.data.chunks import in_chunks
+from cue_jax.models.links import SOFTMAX, Link
 
 
 class Policy(NamedTuple):
@@ -21,6 +22,7 @@ class Policy(NamedTuple):
     calibrator: FittedCalibrator | None = None
     rules: tuple[FittedRule, ...] = ()
     novelty: Novelty | None = None
+    link: Link = SOFTMAX
 
     @property
     def calibrator_features(self) -> tuple[str, ...]:
@@ -37,7 +39,7 @@ class Policy(NamedTuple):
 def decide(policy: Policy, evidence: Evidence) -> dict[str, Array]:
     """Each row's "label", "probabilities", "abstain" and "novelty", and whatever the rules give. It is pure JAX."""
     scores = policy.novelty(evidence) if policy.novelty and novelty.can_score(evidence) else {}
-    return _ruled(policy.rules, {"logits": policy.logits(evidence), **scores})
+    return _ruled(policy.rules, policy.link, {"logits": policy.logits(evidence), **scores})
 
 
 def decide_rows(policy: Policy, evidence: Evidence) -> Decisions:
@@ -45,19 +47,18 @@ def decide_rows(policy: Policy, evidence: Evidence) -> Decisions:
     # These run apart, in float32 as when they were measured: 64 bits would change a calibrator's random numbers.
     logits = evidence.logits if policy.calibrator is None else policy.calibrator.logits(evidence)
     scores = policy.novelty.of_rows(evidence) if policy.novelty and novelty.can_score(evidence) else {}
-    return rule_rows(policy.rules, {"logits": logits, **scores})
+    return rule_rows(policy, {"logits": logits, **scores})
 
 
-def rule_rows(rules: tuple[FittedRule, ...], scores: dict[str, np.ndarray]) -> Decisions:
+def rule_rows(policy: Policy, scores: dict[str, np.ndarray]) -> Decisions:
     """From calibrated "logits" and any "novelty", in float64, where confident rows do not all round to 1."""
     # A TPU has no float64 of its own.
     device = jax.local_devices(backend="cpu")[0] if jax.default_backend() == "tpu" else None
     with jax.enable_x64(True), jax.default_device(device):
-        return in_chunks(functools.partial(_ruled, rules), scores)
+        return in_chunks(functools.partial(_ruled, policy.rules, policy.link), scores)
 
 
 @jax.jit
-def _ruled(rules: tuple[FittedRule, ...], scores: dict[str, Any]) -> dict[str, Array]:
-    probabilities = jax.nn.softmax(scores["logits"].astype(float))
-    decisions = {"label": probabilities.argmax(-1), "confidence": probabilities.max(-1), "probabilities": probabilities}
+def _ruled(rules: tuple[FittedRule, ...], link: Link, scores: dict[str, Any]) -> dict[str, Array]:
+    decisions = link.decide(link.probabilities(scores["logits"].astype(float)))
     return applied(rules, decisions | {name: values for name, values in scores.items() if name != "logits"})

@@ -20,7 +20,7 @@ from cue_jax.data.cutting import cut
 from cue_jax.errors import listing
 from cue_jax.functional.temperature import HIGHEST
 from cue_jax.methods.plugin import Plugin
-from cue_jax.statistics.summary import log_losses, probabilities_of
+from cue_jax.statistics.summary import are_right, probabilities_of
 
 _FEW_ROWS = 100
 
@@ -77,7 +77,7 @@ def _choose(calibration: Calibration, unseen: OutOfFold, plugin: Plugin | None) 
         # It was tuned to the temperature that these rows fitted, so it has to beat that one too.
         if clearly_better(logits[plugin.name], calibration.calibrators[TEMPERATURE].logits(rows.evidence), rows):
             candidates = logits
-    losses = {name: float(log_losses(own, rows.labels).mean()) for name, own in logits.items()}
+    losses = {name: float(calibration.link.log_losses(own, rows.labels).mean()) for name, own in logits.items()}
     return dataclasses.replace(calibration, method=simplest_unbeaten(candidates, rows), choice=losses)
 
 
@@ -93,7 +93,7 @@ def _with_kept_rows(
     logits = unseen.logits.get(calibration.method)
     if logits is None:
         logits = calibration.calibrators[calibration.method].logits(unseen.rows.evidence)
-    expected = Calibrated.of(probabilities_of(logits), unseen.rows.labels)
+    expected = Calibrated.of(probabilities_of(logits, calibration.link), unseen.rows.labels)
     if rule_rows is not None:
         calibration = dataclasses.replace(calibration, novelty=fit_novelty(fitting, rule_rows.evidence))
         decisions = decide_rows(calibration.policy, rule_rows.evidence)
@@ -111,7 +111,7 @@ def _with_kept_rows(
 def _about_temperature(calibration: Calibration, fitting: LabelledEvidence) -> str | None:
     count, temperature = len(fitting.labels), calibration.temperature or 1
     rows = f"{count:,} fitting row{'s' * (count != 1)}"
-    if np.all(fitting.evidence.logits.argmax(-1) == fitting.labels):
+    if are_right(fitting.evidence.logits, fitting.labels).all():
         return f"The model is right on all {rows}, so they cannot fit a temperature; it stays 1."
     if temperature >= HIGHEST:
         return (
@@ -122,8 +122,8 @@ def _about_temperature(calibration: Calibration, fitting: LabelledEvidence) -> s
 
 
 def _about_absent_classes(calibration: Calibration, fitting: LabelledEvidence, context: Context) -> str | None:
-    seen = set(fitting.labels.tolist())
-    absent = [repr(name) for number, name in enumerate(calibration.classes) if number not in seen]
+    seen = calibration.link.indicators(fitting.labels, len(calibration.classes))
+    absent = [repr(name) for number, name in enumerate(calibration.classes) if not seen[:, number].any()]
     if not absent or context.multiple_choice or calibration.method not in calibration.other_calibrators:
         return None
     return (

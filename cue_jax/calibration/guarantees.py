@@ -14,11 +14,13 @@ class Guarantees:
     """Decision rules to fit. They hold while new rows come from the same source as the labelled ones."""
 
     max_risk: float | None = 0.05
-    """Abstain so that at most this share of the answers is wrong. None: never abstain."""
+    """Abstain so that at most this share of the answers is wrong. None: never abstain.
+    For a multi-label model, the answers are its yeses."""
     assurance: float = 0.9
     """The chance, over the draw of the labelled rows, that the limit on risk holds."""
     coverage: float | None = None
-    """Also give label sets that hold the true label at this rate, such as 0.9."""
+    """Also give label sets that hold the true label at this rate, such as 0.9.
+    For a multi-label model: the share of true labels that get a yes or are left unsure, by default 0.9."""
     per_class: bool = False
     """Hold the limit within each predicted class, and make label sets cover each true class."""
     class_risk: str | None = None

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cue_jax.models.links import link_of
+
 
 class Calibrated(NamedTuple):
     """What the calibrated model made of some labelled rows."""
@@ -11,14 +13,22 @@ class Calibrated(NamedTuple):
     labels: np.ndarray
     predicted: np.ndarray
     confidence: np.ndarray
-    # The true label's probability.
+    # The true label's probability or, of independent labels, the least of a true yes or no.
     of_truth: np.ndarray
     novelty: np.ndarray | None = None
+    # Only independent labels keep them all, as each is decided by its own.
+    probabilities: np.ndarray | None = None
 
     @classmethod
     def of(cls, probabilities: np.ndarray, labels: np.ndarray, novelty: np.ndarray | None = None) -> "Calibrated":
-        of_truth = probabilities[np.arange(len(labels)), labels]
-        return cls(labels, probabilities.argmax(-1), probabilities.max(-1), of_truth, novelty)
+        link = link_of(labels)
+        decided, kept = link.decide(probabilities), probabilities if labels.shape == probabilities.shape else None
+        return cls(labels, decided["label"], decided["confidence"], link.of_truth(probabilities, labels), novelty, kept)
+
+    @property
+    def by_label(self) -> np.ndarray:
+        assert self.probabilities is not None
+        return self.probabilities
 
     def select(self, rows: np.ndarray) -> "Calibrated":
         return Calibrated._make(None if values is None else values[rows] for values in self)
@@ -26,8 +36,9 @@ class Calibrated(NamedTuple):
     @property
     def decisions(self) -> dict[str, np.ndarray]:
         """What a rule that abstains reads."""
-        novelty = {} if self.novelty is None else {"novelty": self.novelty}
-        return {"label": self.predicted, "confidence": self.confidence} | novelty
+        optional = {"novelty": self.novelty, "probabilities": self.probabilities}
+        kept = {name: values for name, values in optional.items() if values is not None}
+        return {"label": self.predicted, "confidence": self.confidence} | kept
 
 
 class KeptRows(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from cue_jax.calibration import novelty
 from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.calibrators.temperature import Temperature
-from cue_jax.calibration.catalogue import CALIBRATORS
+from cue_jax.calibration.catalogue import CALIBRATORS, CALIBRATORS_FOR
 from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.data.cutting import partition
 from cue_jax.data.examples import Examples
@@ -16,6 +16,7 @@ from cue_jax.errors import listing, require, suggestion
 from cue_jax.methods.catalogue import PLUGINS
 from cue_jax.methods.plugin import Plugin
 from cue_jax.models.encoder import HEAD_INPUT, LAYER_MEANS
+from cue_jax.models.links import SOFTMAX, Link, require_serves
 
 AUTO = "auto"
 # Distinct fitting rows: the fewest for anything but a temperature, and the fewest that `auto` compares on.
@@ -67,6 +68,7 @@ def plan_for(
     has_model: bool,
     multiple_choice: bool,
     plugin: Plugin | None = None,
+    link: Link = SOFTMAX,
 ) -> Plan:
     """Refuses, before any work is done, a calibrator that cannot serve. A `plugin` is fitted even if it is not used."""
 
@@ -79,8 +81,10 @@ def plan_for(
             return f"needs {_FEWEST_TO_FIT} distinct rows to fit it, and there are {distinct_rows}"
         return None
 
+    if plugin is not None:
+        require_serves(plugin, link, "plug-in")
     if wanted == AUTO:
-        usable = tuple(own for kind in CALIBRATORS.values() if not obstacle(own := kind()))
+        usable = tuple(own for kind in CALIBRATORS_FOR[link].values() if not obstacle(own := kind()))
         if distinct_rows < _FEWEST_TO_CHOOSE:
             return only_temperature(plugin=plugin)
         return Plan(method=None, calibrators=usable, plugin=plugin)
@@ -88,8 +92,10 @@ def plan_for(
         require(has_model, f"--calibrator {wanted} changes what the head reads, so it needs --model with --data.")
         plugin = plugin or PLUGINS[wanted]()
         require(plugin.name == wanted, f"--calibrator {wanted} is not the run's plug-in, {plugin.name!r}.")
+        require_serves(plugin, link, "plug-in")
         return Plan(method=wanted, calibrators=(Temperature(),), plugin=plugin)
-    calibrator = _named(wanted) if isinstance(wanted, str) else _checked(wanted)
+    calibrator = _named(wanted, link) if isinstance(wanted, str) else _checked(wanted)
+    require_serves(calibrator, link, "calibrator")
     require(not obstacle(calibrator), f"The calibrator {calibrator.name!r} {obstacle(calibrator)}.")
     before = () if isinstance(calibrator, Temperature) else (Temperature(),)
     return Plan(method=calibrator.name, calibrators=(*before, calibrator), plugin=plugin)
@@ -101,12 +107,19 @@ def plan_for_rows(
     distinct = int(text_groups(fitting.texts).max()) + 1
     # Saved logits keep their number of classes, whatever texts came with them.
     multiple_choice = has_model and fitting.multiple_choice
-    return plan_for(wanted, distinct_rows=distinct, has_model=has_model, multiple_choice=multiple_choice, plugin=plugin)
+    return plan_for(
+        wanted,
+        distinct_rows=distinct,
+        has_model=has_model,
+        multiple_choice=multiple_choice,
+        plugin=plugin,
+        link=fitting.link,
+    )
 
 
-def _named(name: str) -> Calibrator:
+def _named(name: str, link: Link) -> Calibrator:
     require(name in CALIBRATORS, f"There is no calibrator {name!r}. {suggestion(name, [AUTO, *CALIBRATORS, *PLUGINS])}")
-    return CALIBRATORS[name]()
+    return CALIBRATORS_FOR[link][name]()
 
 
 def _checked(calibrator: Calibrator) -> Calibrator:

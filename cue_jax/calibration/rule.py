@@ -11,6 +11,7 @@ import numpy as np
 
 from cue_jax.calibration.calibrator import Weights
 from cue_jax.calibration.kept_rows import Calibrated
+from cue_jax.models.links import link_of
 
 # Arrays by name, each with one entry a row.
 Decisions = Mapping[str, Any]
@@ -53,11 +54,11 @@ class FittedRule:
 
 def applied(rules: Sequence[FittedRule], decisions: Decisions) -> dict[str, Any]:
     """The decisions, with "abstain" and whatever else the rules give."""
-    decisions, abstain = dict(decisions), decisions["label"] < 0
+    decisions, abstain = dict(decisions), decisions["confidence"] < 0
     for fitted in rules:
         decisions |= fitted.rule.apply(fitted.weights, decisions)
         abstain = abstain | decisions.pop("abstain", False)
-    return decisions | {"abstain": abstain}
+    return link_of(decisions["label"]).settle(decisions | {"abstain": abstain})
 
 
 def loosened(cut_off: Any, dtype: Any) -> Any:

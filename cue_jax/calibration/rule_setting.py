@@ -12,6 +12,7 @@ from cue_jax.calibration.kept_rows import Calibrated, KeptRows
 from cue_jax.calibration.rule import FittedRule, Rule, applied
 from cue_jax.calibration.rules.abstention import Abstention
 from cue_jax.calibration.rules.unfamiliar import Unfamiliar
+from cue_jax.calibration.rules.yes import Yes
 from cue_jax.calibration.state import Calibration
 
 _USUAL_LIMITS = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -20,7 +21,9 @@ _USUAL_LIMITS = (0.01, 0.02, 0.05, 0.1, 0.2)
 def with_rules(calibration: Calibration, guarantees: Guarantees, *, has_model: bool) -> Calibration:
     """In place of any that it has."""
     assert calibration.kept is not None
-    wanted = rules_for(guarantees, calibration.classes, has_model=has_model, multiple_choice=calibration.of_choices)
+    wanted = rules_for(
+        guarantees, calibration.classes, calibration.link, has_model=has_model, multiple_choice=calibration.of_choices
+    )
     ruled = dataclasses.replace(calibration, rules=_fitted(wanted, calibration.kept))
     warnings = [own for own in calibration.warnings if own not in _shortfalls(calibration)] + _shortfalls(ruled)
     rows = {name: count for name, count in calibration.rows.items() if name != "rules"}
@@ -31,21 +34,14 @@ def with_rules(calibration: Calibration, guarantees: Guarantees, *, has_model: b
 def other_limits(calibration: Calibration) -> list[dict[str, Any]]:
     """What the rule rows give at a few limits, with everything else as it is."""
     rules, kept, table = [own.rule for own in calibration.rules], calibration.kept, list[dict[str, Any]]()
-    in_use = next((rule for rule in rules if isinstance(rule, Abstention)), None)
+    in_use = next((rule for rule in rules if isinstance(rule, Abstention | Yes)), None)
     if in_use is None or kept is None:
         return table
     gates = [rule for rule in rules if isinstance(rule, Unfamiliar)]
     for limit in sorted({*_USUAL_LIMITS, in_use.max_risk}):
         fitted = _fitted([*gates, dataclasses.replace(in_use, max_risk=limit)], kept)
-        answered = ~abstentions(fitted, kept.held_out)["abstain"]
-        table.append(
-            {
-                "max_risk": limit,
-                "threshold": fitted[-1].weights["threshold"],
-                "answered": float(answered.mean()),
-                "classes_answered": len(np.unique(kept.held_out.predicted[answered])),
-            }
-        )
+        decisions = applied([own.as_arrays() for own in fitted], kept.held_out.decisions)
+        table.append({"max_risk": limit, **in_use.outlook(fitted[-1].weights, decisions, kept.held_out)})
     return table
 
 

@@ -19,6 +19,7 @@ from cue_jax.calibration.novelty import Novelty
 from cue_jax.calibration.rule import FittedRule
 from cue_jax.calibration.rules.unfamiliar import Unfamiliar
 from cue_jax.methods.plugin import Plugin
+from cue_jax.models.links import SOFTMAX, Link
 
 RAW, TEMPERATURE = "raw", Temperature.name
 
@@ -26,6 +27,7 @@ RAW, TEMPERATURE = "raw", Temperature.name
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Calibration:
     classes: tuple[str, ...]
+    link: Link = SOFTMAX
     # The calibrator behind the probabilities that `predict` gives and the rules apply to.
     method: str = RAW
     # Every one that was fitted, by name, so that reports can compare them.
@@ -45,7 +47,11 @@ class Calibration:
     @property
     def policy(self) -> Policy:
         calibrator = None if self.method == RAW else self.calibrators[self.method]
-        return Policy(calibrator, tuple(own.as_arrays() for own in self.rules), self.novelty)
+        return Policy(calibrator, tuple(own.as_arrays() for own in self.rules), self.novelty, self.link)
+
+    @property
+    def leading_names(self) -> tuple[str, ...]:
+        return self.link.leading_names(self.classes)
 
     @property
     def of_choices(self) -> bool:
@@ -98,6 +104,7 @@ class Calibration:
         plugin = self.plugin and {"name": self.plugin[0].name, "settings": dataclasses.asdict(self.plugin[0])}
         return {
             "classes": list(self.classes),
+            "link": self.link.name,
             "method": self.method,
             "temperature": self.temperature,
             "ood_temperature": self.ood_temperature,

@@ -89,6 +89,8 @@ class Calibrate:
     """The folder for the calibrated model and its report."""
     calibrator: Literal["auto", "temperature", "matrix", "probe", "cue"] = "auto"
     """auto takes the simplest that no other clearly beats. Only temperature is sure to change no label."""
+    multi_label: bool = False
+    """The --logits are of independent labels. A model's own config says this."""
     guarantees: Guarantees
     reading: ReadOptions
     running: Running
@@ -107,6 +109,8 @@ class Evaluate:
     """In place of --data: any model's logits and labels, as JSON Lines or .npz."""
     out: Text = None
     """A folder for metrics.json, report.html and label_review.csv, which ranks the likely wrong labels."""
+    multi_label: bool = False
+    """The --logits are of independent labels. A model's own config says this."""
     dropout: Dropout
     reading: ReadOptions
     running: Running
@@ -150,6 +154,8 @@ class Explain:
     """How many latent dimensions UFI sums."""
     layer: int | None = None
     """Whose token states UFI reads, from 0 for the embeddings. None: the last."""
+    label: Text = None
+    """For a multi-label model: the label to explain. Default: each row's label in most doubt."""
     faithfulness: bool = False
     """Test every method on this model and data instead of explaining. --out then takes a .json file."""
     rows: int = 200

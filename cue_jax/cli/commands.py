@@ -25,7 +25,8 @@ def _calibrate(given: arguments.Calibrate, shows: bool) -> None:
     from cue_jax.report.terminal import show_results
     from cue_jax.workflows.calibrate import calibrate
 
-    options: dict[str, Any] = {"calibrator": given.calibrator} | vars(given.guarantees) | vars(given.running)
+    options: dict[str, Any] = {"calibrator": given.calibrator, "multi_label": given.multi_label}
+    options |= vars(given.guarantees) | vars(given.running)
     results = calibrate(given.model, given.data, out=given.out, logits=given.logits, reading=given.reading, **options)
     if shows:
         show_results(results)
@@ -35,7 +36,7 @@ def _evaluate(given: arguments.Evaluate, shows: bool) -> None:
     from cue_jax.report.terminal import show_results
     from cue_jax.workflows.evaluate import evaluate
 
-    options = {"mc_dropout": given.dropout.settings, **vars(given.running)}
+    options = {"mc_dropout": given.dropout.settings, "multi_label": given.multi_label, **vars(given.running)}
     results = evaluate(given.model, given.data, out=given.out, logits=given.logits, reading=given.reading, **options)
     if shows:
         show_results(results)
@@ -76,7 +77,7 @@ def _explain(given: arguments.Explain, shows: bool) -> None:
         if shows and given.out != "-":
             terminal.show_faithfulness(measured)
         return
-    options |= {"method": given.method, "dtype": given.running.dtype}
+    options |= {"method": given.method, "label": given.label, "dtype": given.running.dtype}
     if given.out is not None:
         explain(given.model, typed or given.data, out=given.out, **options)
         return

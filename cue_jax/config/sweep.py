@@ -10,6 +10,7 @@ from cue_jax.methods.cross_entropy import CrossEntropy
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.methods.objective import Objective
 from cue_jax.methods.plugin import Plugin
+from cue_jax.models.links import require_one_label
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,4 +57,6 @@ class Sweep:
 
     def __post_init__(self) -> None:
         require(self.settings and self.methods and self.seeds, "A sweep needs a setting, a method and a seed.")
+        for config in self.settings.values():
+            require_one_label(config._link, "A sweep")
         require(len(set(self.seeds)) == len(self.seeds), "A sweep's seeds must differ.")

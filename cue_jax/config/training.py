@@ -17,6 +17,7 @@ from cue_jax.errors import require
 from cue_jax.methods.cross_entropy import CrossEntropy
 from cue_jax.methods.objective import Objective
 from cue_jax.methods.plugin import Plugin
+from cue_jax.models.links import SIGMOID, SOFTMAX, Link
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,8 @@ class Config:
     plugin: Plugin | None = None
     calibrator: str | Calibrator = "auto"
     """auto, temperature, matrix, probe, or the plug-in's name. Only temperature is sure to change no label."""
+    multi_label: bool = False
+    """Give a row any number of labels, each with a probability of its own."""
     class_weights: str | None = None
     """For imbalanced data: 'balanced' gives every class the same weight in all, or name some, as in 'fraud=5'."""
     epochs: int = 3
@@ -100,6 +103,10 @@ class Config:
         require(self.weight_decay >= 0, "weight_decay must not be negative.")
         require(self.max_length >= 8, "max_length must be at least 8.")
         require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")
+
+    @property
+    def _link(self) -> Link:
+        return SIGMOID if self.multi_label else SOFTMAX
 
 
 def describe(settings: Any) -> Any:

@@ -18,6 +18,8 @@ LABELS = (
     ("class", "target", "sentiment", "is_duplicate", "emotion", "intent", "gold", "true", "y"),
     ("category", "label_text", "label_name", "answer"),
 )
+# With --multi-label, these come after the first group above.
+LABEL_LISTS = (("intents", "tags", "categories", "emotions", "topics", "classes", "targets"),)
 PAIRS = (
     ("premise", "hypothesis"),
     ("sentence1", "sentence2"),
@@ -39,5 +41,7 @@ def key_of(name: str) -> str:
 
 def known_names(cells: Sequence[Any], options: ReadOptions) -> int:
     """How many of the cells are names of columns that a table could be read by."""
-    names = itertools.chain(*TEXTS, *LABELS, *PAIRS, *CONTEXTS, (name for name in options.columns if name))
+    names = itertools.chain(
+        *TEXTS, *LABELS, *LABEL_LISTS, *PAIRS, *CONTEXTS, (name for name in options.columns if name)
+    )
     return len({key_of(name) for name in names if not name.isdigit()} & {key_of(as_text(cell)) for cell in cells})

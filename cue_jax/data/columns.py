@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cue_jax.data.column_names import CONTEXTS, LABELS, PAIRS, TEXTS, key_of
+from cue_jax.data.column_names import CONTEXTS, LABEL_LISTS, LABELS, PAIRS, TEXTS, key_of
+from cue_jax.data.labels import SEVERAL_HINT
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import NUMBER, Table, as_text
 from cue_jax.errors import InputError, listing, require, suggestion
@@ -43,9 +44,9 @@ class Columns:
         return texts + tuple(f"{stem} {as_text(choice)}" if stem else as_text(choice) for choice in choices)
 
 
-def find_columns(table: Table, options: ReadOptions, *, labelled: bool) -> Columns:
+def find_columns(table: Table, options: ReadOptions, *, labelled: bool, as_lists: bool = False) -> Columns:
     finder = _Finder(table)
-    label = finder.label(options.label_column) if labelled else None
+    label = finder.label(options.label_column, as_lists) if labelled else None
     columns = finder.choice_columns(options) or Columns(finder.texts(options), None)
     used = (*columns.texts, label)
     require(len(set(used)) == len(used), f"{table.name}: one column cannot serve twice, as text, pair or label.")
@@ -56,12 +57,24 @@ class _Finder:
     def __init__(self, table: Table) -> None:
         self.table, self.keys = table, [key_of(name) for name in table.header]
 
-    def label(self, given: str | None) -> int:
+    def label(self, given: str | None, as_lists: bool) -> int:
         given = given or self.table.label_column
         if not given and {"annotator", "annotationid"} <= set(self.keys):
             # In Label Studio's flat exports, an imported label and the annotators' choice look alike.
             return self._usual([[*(name for names in LABELS for name in names), "rating"]], "label")
-        return self._named(given, "--label-column") if given else self._usual(LABELS, "label")
+        if given:
+            return self._named(given, "--label-column")
+        try:
+            return self._usual((LABELS[0], *LABEL_LISTS, *LABELS[1:]) if as_lists else LABELS, "label")
+        except InputError as error:
+            raise InputError(
+                f"{error} {SEVERAL_HINT}" if not as_lists and self._has_several() else str(error)
+            ) from None
+
+    def _has_several(self) -> bool:
+        """Whether the table looks as if it had several labels a row."""
+        flags = [index for index in range(len(self.keys)) if set(self._cells(index)) <= {"0", "1", "0.0", "1.0"}]
+        return len(flags) > 2 or bool(set(self.keys) & set(LABEL_LISTS[0]))
 
     def texts(self, options: ReadOptions) -> tuple[int, ...]:
         second = (self._named(options.pair_column, "--pair-column"),) if options.pair_column else ()
@@ -130,7 +143,11 @@ class _Finder:
         """With the fields of an object as `object.field`."""
         for index, title in enumerate(self.table.header):
             first = next(iter(self.table.sample(index)), None)
-            yield from [f"{title}.{field}" for field in first] if isinstance(first, dict) else [title]
+            yield from (
+                [f"{title}.{field}" for field in first]
+                if isinstance(first, dict) and "choices" not in first
+                else [title]
+            )
 
     def _require_text(self, index: int, *, is_usual: bool) -> None:
         """A name such as `feedback` or `comment` can head a flag or a score."""

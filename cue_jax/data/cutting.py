@@ -28,7 +28,7 @@ def cut(groups: np.ndarray, shares: Sequence[float], seed: int, labels: np.ndarr
     generator = np.random.default_rng(seed)
     ranks = generator.permutation(len(firsts))
     if labels is not None:
-        ranks = _interleaved(ranks, np.bincount(groups), labels[firsts], generator)
+        ranks = _interleaved(ranks, np.bincount(groups), _strata(labels)[firsts], generator)
     ranks = ranks[groups]
     ends, cuts = np.cumsum(np.bincount(ranks)), [0]
     for part, share in enumerate(np.cumsum(shares)[:-1], 1):
@@ -36,6 +36,13 @@ def cut(groups: np.ndarray, shares: Sequence[float], seed: int, labels: np.ndarr
         cuts.append(min(max(wanted, cuts[-1] + 1), len(firsts) - len(shares) + part))
     parts = np.searchsorted(cuts[1:], ranks, side="right")
     return [np.flatnonzero(parts == part) for part in range(len(shares))]
+
+
+def _strata(labels: np.ndarray) -> np.ndarray:
+    """A row with several labels goes with the rarest of them, and those with none go together."""
+    if labels.ndim == 1:
+        return labels
+    return np.where(labels.any(-1), np.where(labels, labels.sum(0), np.inf).argmin(-1), labels.shape[1])
 
 
 def _interleaved(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cue_jax.data.columns import Columns, Texts
+from cue_jax.data.labels import SEVERAL, SEVERAL_HINT
 from cue_jax.data.table import EXCEL_ERROR, MAX_CELL, Row, Table, as_text, is_blank
 from cue_jax.errors import InputError, listing, require
 from cue_jax.notices import warn
@@ -67,12 +68,12 @@ def checked_entries(table: Table, columns: Columns) -> Iterator[Entry]:
     if table.form:
         logger.info("%s: read as %s, %s. %s", table.name, table.form, counted(total), _samples(table, columns, first))
     if lines["short"]:
-        warn(f"{table.name}: the last cells are missing, and taken as empty, on {_lines(table, lines['short'])}.")
+        warn(f"{table.name}: the last cells are missing, and taken as empty, on {lines_of(table, lines['short'])}.")
     # An unquoted separator shows as a rare extra cell, or as the rest of a sentence in a column that is seldom filled.
     spilt = lines["wide"] * (len(lines["wide"]) <= total / 2) + lines["odd"] * (filled <= total / 2)
     if spilt:
         warn(
-            f"{table.name}: on {_lines(table, spilt)}, the text may be cut short at an unquoted {table.separator!r}, "
+            f"{table.name}: on {lines_of(table, spilt)}, the text may be cut short at an unquoted {table.separator!r}, "
             "with its rest in the next column. If so, put the text in double quotes."
         )
 
@@ -94,10 +95,11 @@ def report_skipped(table: Table, skipped: Mapping[str, Sequence[int]], total: in
     require(
         len(broken) <= max(total / 10, 2) and len(broken) < max(total, 1),
         f"{table.name}: {len(broken):,} of {total:,} rows do not have the header's {len(table.header)} cells "
-        f"({_lines(table, broken)}). Quote the cells that hold the separator, or set --separator or --quoting.",
+        f"({lines_of(table, broken)}). Quote the cells that hold the separator, or set --separator or --quoting.",
     )
     for reason, lines in skipped.items():
-        warn(f"{table.name}: skipped {len(lines):,} of {total:,} rows: {reason} ({_lines(table, lines)}).")
+        hint = f" {SEVERAL_HINT}" * (reason == SEVERAL)
+        warn(f"{table.name}: skipped {len(lines):,} of {total:,} rows: {reason} ({lines_of(table, lines)}).{hint}")
 
 
 def report_truncated(count: int, total: int, source: str, max_length: int) -> None:
@@ -129,5 +131,5 @@ def _samples(table: Table, columns: Columns, row: Row | None) -> str:
     return " ".join(described(role, index) for role, index in roles.items())
 
 
-def _lines(table: Table, lines: Sequence[int]) -> str:
+def lines_of(table: Table, lines: Sequence[int]) -> str:
     return f"{table.unit}{'s' * (len(set(lines)) > 1)} {listing(sorted(set(lines)), 5)}"

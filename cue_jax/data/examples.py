@@ -15,8 +15,9 @@ from cue_jax.data.entries import BROKEN, checked_entries, report_skipped
 from cue_jax.data.matching import match_labels
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import Table, require_within
-from cue_jax.data.writing import NOTE_COLUMN, ROW_COLUMN
+from cue_jax.data.writing import is_sample
 from cue_jax.errors import InputError, listing, require
+from cue_jax.models.links import Link, link_of
 from cue_jax.notices import warn
 
 
@@ -31,6 +32,7 @@ class LabelledRow(NamedTuple):
 class Examples:
     source: str
     texts: Sequence[Texts]
+    # In the form that the link has them.
     labels: np.ndarray
     # Each example's number among the source's rows, from 0.
     rows: np.ndarray
@@ -50,13 +52,20 @@ class Examples:
         return dataclasses.replace(self, texts=texts, labels=self.labels[indices], rows=self.rows[indices])
 
     @property
+    def link(self) -> Link:
+        return link_of(self.labels)
+
+    def label_of(self, row: int) -> str:
+        return self.link.in_words(self.labels[row], self.classes)
+
+    @property
     def multiple_choice(self) -> bool:
         return len(self.texts[0]) > 2
 
     @property
     def are_answers(self) -> bool:
         """Whether they are the sample of answered rows that `monitor` wrote."""
-        return self.table is not None and ROW_COLUMN in self.table.header and NOTE_COLUMN not in self.table.header
+        return self.table is not None and is_sample(self.table)
 
     def fingerprint(self) -> str:
         content = json.dumps([self.texts, self.labels.tolist(), self.classes])
@@ -95,7 +104,7 @@ def read_examples(
     elif not classes and names and not options.label_map:
         classes = names
     elif not classes:
-        classes = _own_classes(table, column, [row.label for row in kept], options, model_classes)
+        classes = own_classes(table, column, [row.label for row in kept], options, model_classes)
     examples = as_examples(table, kept, skipped, classes, options)
     if columns.choices:
         return dataclasses.replace(examples, spellings={})
@@ -142,7 +151,8 @@ def as_examples(
     spellings = {label: index for label, index in matches.items() if isinstance(index, int)}
     usable = [(row.number, row.texts, spellings[row.label]) for row in rows if row.label in spellings]
     reasons = listing(f"{len(lines):,} with {reason}" for reason, lines in skipped.items())
-    require(usable or BROKEN in skipped, f"{table.name} has no usable row: {reasons}.")
+    hint = f" {labelling.SEVERAL_HINT}" * (labelling.SEVERAL in skipped)
+    require(usable or BROKEN in skipped, f"{table.name} has no usable row: {reasons}.{hint}")
     report_skipped(table, skipped, total)
     require(usable, f"{table.name} has no usable row: {reasons}.")
     if gaps := [
@@ -153,7 +163,7 @@ def as_examples(
     return Examples(table.name, texts, np.array(labels), np.array(numbers), tuple(classes), skipped, spellings, table)
 
 
-def _own_classes(
+def own_classes(
     table: Table, column: str, labels: Sequence[str], options: ReadOptions, model_classes: Callable[[], Sequence[str]]
 ) -> Sequence[str]:
     # The model is asked only where it matters, as that may mean a download.
@@ -162,6 +172,9 @@ def _own_classes(
         classes = labelling.infer_classes(labels, options.label_map, known)
     except InputError as error:
         raise InputError(f"{table.name}: {error}") from None
+    singles = {labelling.label_key(name.strip("[]'\"")) for name in classes}
+    if joined := [repr(name) for name in classes if labelling.look_joined(name, singles)]:
+        warn(f"{table.name}: labels such as {listing(joined, 2)} each count as one class. {labelling.SEVERAL_HINT}")
     require(
         len(classes) > 1,
         f"{table.name}: training needs two classes, but {column!r} holds {listing(classes) or 'none'}.",

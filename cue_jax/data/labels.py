@@ -9,6 +9,7 @@ from cue_jax.data.table import EXCEL_ERROR, as_text, simplified
 from cue_jax.errors import require
 
 NO_LABEL, SEVERAL, UNDECIDED = "no label", "several labels", "annotators undecided"
+SEVERAL_HINT = "Rows with several labels need a multi-label model, which `cue-jax train` makes with --multi-label."
 # As a label, or as what --label-map turns one into.
 SKIP = "-"
 WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?(?:[eE][+-]?0+)?")
@@ -69,6 +70,12 @@ def gold_label(cell: Any, column: str) -> tuple[str, str | None]:
 def joins_several(label: str, known: Collection[str]) -> bool:
     """doccano's CSV writes two labels as `a#b`. `known` holds the keys of single labels."""
     return "#" in label and all(part and label_key(part) in known for part in label.split("#"))
+
+
+def look_joined(label: str, known: Collection[str]) -> bool:
+    """Whether it could be several of the `known` keys in one cell, as `a;b` or `['a', 'b']`."""
+    parts = re.split(r"[,;|]", label.strip("[]()"))
+    return len(parts) > 1 and all(label_key(part.strip(" '\"")) in known for part in parts)
 
 
 def are_plainly_labels(cells: Iterable[str], classes: Sequence[str]) -> bool:

@@ -5,19 +5,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cue_jax.data import label_lists
 from cue_jax.data.entries import counted
 from cue_jax.data.examples import Examples, LabelledRow, as_examples, warn_of_doubtful_matches
-from cue_jax.data.labels import WHOLE, are_nameless, label_text, parse_label_map
+from cue_jax.data.labels import (
+    NO_LABEL,
+    WHOLE,
+    NoGold,
+    are_nameless,
+    label_key,
+    label_text,
+    look_joined,
+    parse_label_map,
+)
 from cue_jax.data.logits import SavedLogits
 from cue_jax.data.masks import are_masks
 from cue_jax.data.matching import match_labels, named_classes
+from cue_jax.data.multi_label import as_multi_label
 from cue_jax.data.options import ReadOptions
 from cue_jax.errors import InputError, listing, require
+from cue_jax.models.links import SIGMOID, SOFTMAX, Link
 from cue_jax.notices import warn
 
 
 def labelled_logits(
-    saved: SavedLogits, options: ReadOptions, classes: tuple[str, ...] | None = None
+    saved: SavedLogits, options: ReadOptions, classes: tuple[str, ...] | None = None, link: Link = SOFTMAX
 ) -> tuple[Examples, np.ndarray]:
     """The rows that have a gold label, and their logits, with the columns in the order of `classes`."""
     table = saved.table
@@ -31,7 +43,33 @@ def labelled_logits(
         ),
     )
     classes = classes or named_classes(saved.classes, options.label_map)
-    logits, described = in_order_of(classes, saved, options), zip(saved.lines, saved.texts, saved.labels, strict=True)
+    logits = in_order_of(classes, saved, options)
+    examples = _MATCHERS[link](saved, logits, options, classes)
+    return examples, logits[examples.rows]
+
+
+def _several_labels(saved: SavedLogits, _: np.ndarray, options: ReadOptions, classes: tuple[str, ...]) -> Examples:
+    own = classes if are_nameless(saved.classes) else saved.classes
+    positions = {str(index): name for index, name in enumerate(own) if str(index) not in own}
+    lists = label_lists.from_cells(saved.table, saved.labels, options, own)
+    # A position counts the file's own columns, and a record without the key has not been labelled.
+    names = [
+        NoGold(NO_LABEL) if cell is None else row if isinstance(row, NoGold) else [positions.get(n, n) for n in row]
+        for cell, row in zip(saved.labels, lists, strict=True)
+    ]
+    rows = list(zip(range(len(names)), saved.lines, saved.texts, names, strict=True))
+    return as_multi_label(saved.table, rows, {}, classes, options)
+
+
+def _one_label(saved: SavedLogits, logits: np.ndarray, options: ReadOptions, classes: tuple[str, ...]) -> Examples:
+    table, described = saved.table, zip(saved.lines, saved.texts, saved.labels, strict=True)
+    keys, written = set(map(label_key, classes)), {label_text(cell) for cell in saved.labels} - set(classes)
+    require(
+        not any(isinstance(cell, list) and len(cell) > 1 for cell in saved.labels)
+        and not any(look_joined(own, keys) for own in written - set(parse_label_map(options.label_map))),
+        f"{table.name} has rows with several labels. If each logit stands for an independent label, pass "
+        "--multi-label. Otherwise give each row its one class.",
+    )
     rows = [LabelledRow(row, line, texts, label_text(cell)) for row, (line, texts, cell) in enumerate(described)]
     if logits is not saved.logits:
         rows = _by_column(rows, saved.classes, options)
@@ -49,7 +87,10 @@ def labelled_logits(
             f"{table.name}: in {counted(ruled_out)}, the logits rule the true label out. No calibration mends that, "
             "and the log loss there is large only by convention."
         )
-    return examples, logits
+    return examples
+
+
+_MATCHERS = {SOFTMAX: _one_label, SIGMOID: _several_labels}
 
 
 def in_order_of(classes: Sequence[str], saved: SavedLogits, options: ReadOptions) -> np.ndarray:

@@ -52,7 +52,10 @@ def read_logits(given: Rows, options: ReadOptions, labels: Any = None) -> SavedL
         )
     require(len(logits), f"{name} has no rows.")
     count = logits.shape[1]
-    require(count > 1, f"{name} has one logit a row, and needs one for each class: write z as [0, z].")
+    require(
+        count > 1,
+        f"{name} has one logit a row, and needs one for each class: write z as [0, z], and name both classes.",
+    )
     # Minus infinity is a class that is ruled out, so it passes while another is left.
     unusable = np.flatnonzero(~np.isfinite(logits.max(-1)))
     if len(unusable):
@@ -165,12 +168,16 @@ def _from_arrays(name: str, given: Mapping[str, Any], options: ReadOptions, *, f
     require(logits.ndim == 2, f"{name}: the logits have shape {logits.shape}, not (rows, classes).")
     keys = (simplified(options.label_column),) if options.label_column else _LABEL_KEYS
     labels = np.asarray(next((arrays[key] for key in keys if key in arrays), np.full(len(logits), None)))
+    is_indicators = labels.shape == logits.shape and logits.shape[1] > 1
     require(
-        labels.size == len(logits),
+        labels.size == len(logits) or is_indicators,
         f"{name}: the labels have shape {labels.shape}, but there are {len(logits):,} rows of logits.",
     )
     classes = tuple(map(as_text, np.ravel(arrays.get("classes", ())).tolist()))
-    lines, cells = list(range(first_row, first_row + len(logits))), memory.column(labels.ravel(), name)
+    lines, cells = (
+        list(range(first_row, first_row + len(logits))),
+        memory.column(labels if is_indicators else labels.ravel(), name),
+    )
     return SavedLogits(
         Table(name, (), _no_rows, "row", in_memory=not first_row, form="NumPy arrays"),
         logits,

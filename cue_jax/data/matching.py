@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from cue_jax.data import labels as labelling
-from cue_jax.data.labels import NO_LABEL, SEVERAL, SKIP, WHOLE, are_nameless, label_key, parse_label_map
+from cue_jax.data.labels import NO_LABEL, SEVERAL, SEVERAL_HINT, SKIP, WHOLE, are_nameless, label_key, parse_label_map
 from cue_jax.errors import InputError, listing, require
 
 # A class's number, or the reason that rows with this label are skipped.
@@ -106,6 +106,8 @@ def _match_numbers(numbers: Mapping[str, int], matches: Mapping[str, Match], cla
 
 def _why_unknown(label: str, unknown: Sequence[str], labels: Collection[str], classes: Sequence[str]) -> str:
     theirs, ours = listing(sorted(own for own in labels if own)), listing(classes)
+    if labelling.look_joined(label, _by_name(classes)):
+        return f"the label {label[:60]!r} looks like several, but the model picks one of {ours}. {SEVERAL_HINT}"
     if label == "-1":
         return (
             f"the label -1 could be a class, or mark rows with no label. The file's labels are {theirs}, and the "
@@ -124,5 +126,5 @@ def _why_unknown(label: str, unknown: Sequence[str], labels: Collection[str], cl
         )
     return (
         f"the label {label[:60]!r} is not one of {ours}. The file's labels are {theirs}. "
-        f"--label-map translates labels, as in '{label[:60]}={classes[0]},…', and '{label[:60]}=-' skips its rows."
+        f"--label-map translates labels, as in '{label[:60]}={classes[0]},…', and '{label[:60]}=-' leaves it out."
     )

@@ -17,7 +17,7 @@ class ReadOptions:
     pair_column: str | None = None
     """The column that holds a second text."""
     label_column: str | None = None
-    """The column that holds the label."""
+    """The column that holds the label. For a multi-label model, it may list a 0/1 column for each: 'a,b,c'."""
     label_map: str | None = None
     """The file's labels as the model's, such as 'bad=NEGATIVE,good=POSITIVE' or 'bad=0,good=1'. 'x=-' skips x."""
     separator: str | None = None
@@ -32,12 +32,15 @@ class ReadOptions:
     """The sheet of an xlsx workbook."""
     size_limit: int = 1000
     """The largest file, in MB, whose rows are held in memory. Each MB also allows 5,000 rows."""
+    label_separator: str | None = None
+    """For a multi-label model: what stands between the labels in a cell, such as ';' or 'space'."""
 
     def __post_init__(self) -> None:
         require(
             self.delimiter in (None, PLAIN_TEXT) or len(self.delimiter or "") == 1,
             "--separator takes one character, 'tab' or 'none'.",
         )
+        require(self.label_separator != "", "--label-separator must not be empty.")
         require(self.size_limit > 0, "--size-limit must be above 0.")
         require(self.delimiter not in ('"', "\n", "\r"), "--separator cannot be a quote or a line end.")
         try:

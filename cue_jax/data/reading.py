@@ -1,9 +1,11 @@
 """Opens rows in any supported form. A file's format is told by its content first and its name second."""
 
 import atexit
+import dataclasses
+import itertools
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from etils import epath
@@ -13,7 +15,7 @@ from cue_jax.data.fields import with_named_fields
 from cue_jax.data.formats import annotation_tools, delimited, json, memory
 from cue_jax.data.formats.source import Source
 from cue_jax.data.options import PLAIN_TEXT, ReadOptions
-from cue_jax.data.table import Table, require_within
+from cue_jax.data.table import Row, Table, require_within
 from cue_jax.errors import InputError, require
 
 # A file's path, a pandas or Polars DataFrame, a Hugging Face Dataset, a dict of columns, a list of dicts or of texts.
@@ -50,9 +52,44 @@ def open_table(
 
     `name` is for rows in memory. The model's `classes` tell a column of labels where there is no header.
     """
+    if files.is_path(data) and (parts := _matching(data)):
+        return _joined(os.fspath(data), [open_table(own, options, labelled=labelled, classes=classes) for own in parts])
     if not isinstance(data, Table):
         data = _open_file(data, options, labelled, classes) if files.is_path(data) else memory.read(data, name)
     return annotation_tools.as_plain_table(with_named_fields(data, options), options, classes, labelled=labelled)
+
+
+def _matching(pattern: files.PathLike) -> list[epath.Path]:
+    """The files that a name with * stands for, unless a file has that very name."""
+    path = files.as_path(pattern)
+    return [] if "*" not in path.name or path.exists() else sorted(path.parent.glob(path.name))
+
+
+def _joined(name: str, tables: Sequence[Table]) -> Table:
+    """End to end, with the rows counted through. Only records with named keys may differ in their columns."""
+    first = tables[0]
+    header = list(dict.fromkeys(title for table in tables for title in table.header))
+    for table in tables:
+        require(
+            table.class_names == first.class_names
+            and (list(table.header) == list(first.header) or "JSON" in table.form),
+            f"{table.name} and {first.name} differ in their columns, so they cannot be read as one.",
+        )
+
+    def cells() -> Iterator[Sequence[Any]]:
+        for table in tables:
+            is_same = list(table.header) == list(first.header) and len(set(first.header)) == len(header)
+            for row in table.rows():
+                yield row.cells if is_same else list(map(dict(zip(table.header, row.cells, strict=False)).get, header))
+
+    return dataclasses.replace(
+        first,
+        name=name,
+        header=header if len(header) > len(first.header) else first.header,
+        rows=lambda: itertools.starmap(Row, enumerate(cells(), 1)),
+        unit="row",
+        form=f"{len(tables):,} file{'s' * (len(tables) > 1)} of {first.form}",
+    )
 
 
 def _open_file(name: files.PathLike, options: ReadOptions, labelled: bool, classes: Sequence[str]) -> Table:

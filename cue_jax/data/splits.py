@@ -11,13 +11,15 @@ import numpy as np
 
 from cue_jax import files
 from cue_jax.data.cutting import partition
-from cue_jax.data.examples import Examples, read_examples
+from cue_jax.data.examples import Examples
 from cue_jax.data.formats import memory
 from cue_jax.data.options import ReadOptions
+from cue_jax.data.readers import READERS
 from cue_jax.data.reading import open_table
 from cue_jax.data.table import Table
 from cue_jax.data.tasks import TASKS
 from cue_jax.errors import require, suggestion
+from cue_jax.models.links import SOFTMAX, Link
 from cue_jax.spelling import for_caller
 
 logger = logging.getLogger(__name__)
@@ -50,7 +52,7 @@ class Data:
     task: str | None = None
     """cola, emotion, goemotions, mnli, qqp, snli, sst2 or swag."""
     train: str | None = None
-    """The training file. With it, nothing is fetched."""
+    """The training file, or a pattern for several, such as 'folds/*.json'. With it, nothing is fetched."""
     dev: str | None = None
     """Picks the epoch and fits the calibration. Cut from a local training file if not given."""
     test: str | None = None
@@ -77,7 +79,11 @@ class Data:
 
 
 def load_splits(
-    data: Data, options: ReadOptions, seed: int, model_classes: Callable[[], Sequence[str]] = tuple
+    data: Data,
+    options: ReadOptions,
+    seed: int,
+    model_classes: Callable[[], Sequence[str]] = tuple,
+    link: Link = SOFTMAX,
 ) -> dict[str, Examples]:
     """Always train, dev and test; the out-of-domain splits where there are any."""
     require(data.task or data.train, "There is no training data: pass --data.train FILE or --data.task NAME.")
@@ -97,7 +103,7 @@ def load_splits(
             table, own_options = hub.read_split(task.splits[name]), ReadOptions(size_limit=options.size_limit)
         else:
             continue
-        splits[name] = read_examples(table, own_options, classes, model_classes)
+        splits[name] = READERS[link](table, own_options, classes, model_classes)
         train, classes = splits["train"], splits["train"].classes
         require(
             len(splits[name].texts[0]) == len(train.texts[0]),

@@ -12,7 +12,7 @@ from typing import IO, Any
 from etils import epath
 
 from cue_jax import files
-from cue_jax.data.table import as_text
+from cue_jax.data.table import Table, as_text
 from cue_jax.notices import warn
 
 STANDARD_OUTPUT = "-"
@@ -72,3 +72,8 @@ def write_rows(path: epath.Path, rows: Iterable[Sequence[Any]]) -> None:
             writer.writerow(inert)
     if guarded:
         warn(f"{path}: {guarded:,} cell(s) start like a formula, and got a leading ' to stay text in a spreadsheet.")
+
+
+def is_sample(table: Table) -> bool:
+    """Whether it is the sample of answered rows that `monitor` wrote for someone to label."""
+    return ROW_COLUMN in table.header and NOTE_COLUMN not in table.header

@@ -17,7 +17,8 @@ from cue_jax.errors import require, suggestion
 from cue_jax.explanation import gradient, ufi
 from cue_jax.explanation.results import SURE, Explanation, Explanations, Word
 from cue_jax.explanation.words import Span, segment, without
-from cue_jax.prediction.predictions import as_predictions, skipped_prediction
+from cue_jax.models.links import SOFTMAX
+from cue_jax.prediction.predictions import UNSURE, as_predictions, skipped_prediction
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.prediction.streaming import by_row
 
@@ -57,6 +58,8 @@ class Explainer:
     shortlist: int = SHORTLIST
     alpha: int = ALPHA
     layer: int | None = None
+    # Of a multi-label model. With None, each row's label in most doubt.
+    label: str | None = None
 
     def __post_init__(self) -> None:
         known = get_args(MethodName)
@@ -64,13 +67,22 @@ class Explainer:
         require(self.shortlist > 0 and self.alpha > 0, "--shortlist and --alpha must be at least 1.")
         if self.method == "ufi":
             ufi.require_plugin(self.predictor, self.layer)
+        if self.label is not None:
+            calibration = self.predictor.calibration
+            require(calibration.link != SOFTMAX, "--label is for a multi-label model, and this one picks one label.")
+            require(self.method != "ufi", "UFI scores a text for all its labels at once, so it takes no --label.")
+            names = calibration.classes
+            require(self.label in names, f"The model has no label {self.label!r}. {suggestion(self.label, names)}")
 
     def __call__(self, examples: Sequence[Texts]) -> Explanations:
         if not examples:
             return Explanations()
         predictor, classes = self.predictor, self.predictor.classes_for(examples[0])
         tokenized, evidence, decisions = predictor.decide(examples)
-        entropy, dimensions = entropies(decisions["probabilities"]), None
+        link, dimensions = predictor.calibration.link, None
+        by_question = entropies(link.options(decisions["probabilities"]))
+        questions = by_question.argmax(-1) if self.label is None else np.full(len(examples), classes.index(self.label))
+        entropy = by_question[np.arange(len(examples)), questions]
         words = segment(examples, predictor.network.tokenizer)
 
         if self.method == "ufi":
@@ -79,15 +91,18 @@ class Explainer:
         elif self.method == "occlusion":
             estimates = [np.zeros(len(own)) for own in words.spans]
         else:
-            estimates = words.by_word(gradient.token_gradients(predictor, tokenized, evidence), mean=False)
+            estimates = words.by_word(gradient.token_gradients(predictor, tokenized, evidence, questions), mean=False)
         if self.measures:
-            scores = self._delete(examples, words.spans, estimates, entropy)
+            scores = self._delete(examples, words.spans, estimates, entropy, questions)
         else:
             scores = [_Scores(own, {}) for own in estimates]
 
         explanations = Explanations()
         for row, prediction in enumerate(as_predictions(decisions, evidence, classes, tokenized.truncated)):
-            sure = prediction.confidence >= SURE
+            names = link.option_names(classes, questions[row])
+            options = link.options(decisions["probabilities"][row : row + 1])[0, questions[row]]
+            # A label that the rules leave unsure has a doubt to explain, however small.
+            sure = options.max() >= SURE and (prediction.decisions or {}).get(names[-1]) != UNSURE
             blamed = [] if sure else self._blamed(scores[row].values)
             explanations.append(
                 Explanation(
@@ -96,8 +111,9 @@ class Explainer:
                     method=self.method,
                     entropy=float(entropy[row]),
                     verdict="sure" if sure else "words" if blamed else "no_word",
-                    words=_words(examples[row], words.spans[row], scores[row], blamed, classes),
-                    dimensions=None if dimensions is None else self._top(dimensions[row], decisions["label"][row]),
+                    words=_words(examples[row], words.spans[row], scores[row], blamed, names),
+                    dimensions=None if dimensions is None else self._top(dimensions[row], options.argmax()),
+                    explained_label=None if prediction.labels is None else names[-1],
                 )
             )
         return explanations
@@ -123,6 +139,7 @@ class Explainer:
         spans: Sequence[Sequence[Span]],
         estimates: Sequence[np.ndarray],
         entropy: np.ndarray,
+        questions: np.ndarray,
     ) -> list[_Scores]:
         count = self.shortlist if self.method == "verified" else None
         checks = [
@@ -132,7 +149,8 @@ class Explainer:
             self.predictor, (without(examples[row], [spans[row][word]]) for row, word in checks)
         )
         scores = [_Scores(np.zeros(len(own)), {}) for own in spans]
-        for (row, word), outcome in zip(checks, outcomes, strict=True):
+        for (row, word), probabilities in zip(checks, outcomes, strict=True):
+            outcome = self.predictor.calibration.link.options(probabilities[None])[0, questions[row]]
             scores[row].values[word], scores[row].without[word] = entropy[row] - entropies(outcome), outcome
         return scores
 

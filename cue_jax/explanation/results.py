@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from cue_jax.explanation.terminal import MarkedTexts
+from cue_jax.models.links import SIGMOID
 from cue_jax.prediction.predictions import UNFAMILIAR, Prediction, Predictions
 from cue_jax.rendering import percent, render
 
@@ -42,6 +43,7 @@ class Explanation(Prediction):
         verdict: Whether some "words" are to blame, "no_word" is, the model is "sure", or the row was "skipped".
         words: Every word that the model read.
         dimensions: UFI only: the most influential latent dimensions, as (index, score).
+        explained_label: Multi-label only: the label whose yes or no the entropy, the verdict and the words are about.
     """
 
     texts: tuple[str, ...]
@@ -50,11 +52,21 @@ class Explanation(Prediction):
     verdict: Literal["words", "no_word", "sure", "skipped"]
     words: tuple[Word, ...]
     dimensions: tuple[tuple[int, float], ...] | None = None
+    explained_label: str | None = None
+
+    @property
+    def _options(self) -> Mapping[str, float]:
+        """The probabilities of what the model was choosing among."""
+        if self.explained_label is None:
+            return self.probabilities
+        chance = self.probabilities[self.explained_label]
+        return dict(zip(SIGMOID.option_names([self.explained_label], 0), (1 - chance, chance), strict=True))
 
     @property
     def torn_between(self) -> tuple[str, ...]:
-        """The two likeliest labels."""
-        return tuple(sorted(self.probabilities, key=lambda label: -self.probabilities[label])[:2])
+        """The two likeliest labels or, from a multi-label model, one label and its absence."""
+        options = self._options
+        return tuple(sorted(options, key=lambda label: -options[label])[:2])
 
     @property
     def blamed(self) -> tuple[Word, ...]:
@@ -71,7 +83,10 @@ class Explanation(Prediction):
         }
 
     def _columns(self) -> dict[str, Any]:
-        return super()._columns() | {"entropy": self.entropy, "blamed": tuple(word.text for word in self.blamed)}
+        about = {} if self.explained_label is None else {"explained_label": self.explained_label}
+        return (
+            super()._columns() | about | {"entropy": self.entropy, "blamed": tuple(word.text for word in self.blamed)}
+        )
 
     def _repr_html_(self) -> str:
         return Explanations([self])._repr_html_()
@@ -107,7 +122,7 @@ def outcome(word: Word) -> str:
 def headline(explanation: Explanation) -> str:
     if explanation.skipped:
         return f"Skipped: {explanation.skipped}"
-    first, second = (f"{label} {percent(explanation.probabilities[label], 0)}" for label in explanation.torn_between)
+    first, second = (f"{label} {percent(explanation._options[label], 0)}" for label in explanation.torn_between)
     line = f"Sure: {first}, against {second}" if explanation.verdict == "sure" else f"Torn between {first} and {second}"
     return f"Unfamiliar. {line}" if explanation.reason == UNFAMILIAR else line
 
@@ -133,6 +148,8 @@ def findings(explanation: Explanation) -> list[str]:
         lines.append(f"Also tried without: {listed}{', …' if len(others) > _MOST_LISTED else '.'}")
     if explanation.reason == UNFAMILIAR:
         lines.insert(0, "The text is unlike nearly all that the model was calibrated on, so it abstains however sure.")
+    if explanation.decisions and (label := explanation.explained_label):
+        lines.append(f"The decision on {label} is {explanation.decisions[label]}.")
     if explanation.dimensions:
         lines.append(f"Top latent dimensions: {', '.join(str(index) for index, _ in explanation.dimensions)}.")
     return lines + (["The text was truncated: the model read only a part of it."] if explanation.truncated else [])

@@ -54,7 +54,8 @@ def fit_probe(
         raise ValueError(f"Expected shapes (rows, classes) and (rows,), got {logits.shape} and {labels.shape}.")
     where = jnp.ones(len(labels), bool) if where is None else jnp.asarray(where, bool)
     # One call for each feature, so that outside `jit` only one is on the device at a time.
-    experts = {name: _fit_expert(logits, own, labels, where) for name, own in features.items()}
+    targets = jax.nn.one_hot(labels, logits.shape[1], dtype=bool)
+    experts = {name: fit_expert(logits, own, targets, where) for name, own in features.items()}
     has_bias = all(jnp.shape(own)[1:-1] in ((), (1,)) for own in features.values())
     return _combined(logits, experts, labels, where, has_bias)
 
@@ -104,11 +105,11 @@ def _standardised(values: Array, centre: Array, scale: Array) -> Array:
 
 
 @jax.jit
-def _fit_expert(logits: Array, values: ArrayLike, labels: Array, where: Array) -> tuple[dict[str, Array], Array]:
+def fit_expert(logits: Array, values: ArrayLike, targets: Array, where: Array) -> tuple[dict[str, Array], Array]:
     """The regression with the least leave-one-out error, and each row's leave-one-out scores."""
     values = jax.lax.stop_gradient(_by_choice(values, logits))
-    count, choices, classes = jnp.maximum(where.sum(), 1), values.shape[1], logits.shape[1]
-    targets = jax.nn.one_hot(labels, classes, dtype=values.dtype).reshape(len(labels), choices, -1)
+    count, choices = jnp.maximum(where.sum(), 1), values.shape[1]
+    targets = targets.astype(values.dtype).reshape(len(logits), choices, -1)
 
     def mean(function: Callable[[Array], Array]) -> Array:
         total = sum_over_blocks(lambda own, kept: fill(function(own), kept).sum((0, 1)), values, where)
@@ -155,7 +156,7 @@ def _fit_expert(logits: Array, values: ArrayLike, labels: Array, where: Array) -
     kernel = _einsum("vw,wo->vo", basis, kernels[best])
     intercept = (target_mean - _einsum("w,wo->o", input_mean, kernel)) * (choices == 1)
     expert = {"centre": centre, "scale": scale, "kernel": kernel, "intercept": intercept}
-    return expert, (targets - errors[:, 0]).reshape(len(labels), classes)
+    return expert, (targets - errors[:, 0]).reshape(logits.shape)
 
 
 @functools.partial(jax.jit, static_argnums=4)

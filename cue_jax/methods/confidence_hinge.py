@@ -12,6 +12,7 @@ from cue_jax.methods.step import Loss, gathered
 from cue_jax.models.classifier import Classifier, Logits
 from cue_jax.models.dropout import Key
 from cue_jax.models.inputs import Batch
+from cue_jax.models.links import require_serves
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,7 @@ class ConfidenceHinge(Objective):
         require(self.weight >= 0, "objective.weight must not be negative.")
 
     def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
+        require_serves(self, classifier.architecture.link, "objective")
         logits, scores = self.scores(classifier, batch, key, axis_name)
         # Pairs span the whole batch, whichever device holds each row.
         every, scores, labels, where = gathered((logits, scores, batch.labels, batch.where), axis_name)

@@ -1,8 +1,9 @@
 """Maximum likelihood: the baseline of both papers."""
 
 import dataclasses
+from typing import ClassVar
 
-from cue_jax.methods.objective import Objective, cross_entropy
+from cue_jax.methods.objective import Objective
 from cue_jax.methods.step import Loss, overall_mean
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.dropout import Key
@@ -13,8 +14,10 @@ from cue_jax.models.inputs import Batch
 class CrossEntropy(Objective):
     """Plain fine-tuning."""
 
+    multi_label: ClassVar[bool] = True
+
     def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
         logits = classifier(batch, key)
-        value = cross_entropy(logits, self.targets(batch.labels, logits.shape[-1]), batch.where)
+        value = classifier.architecture.link.loss(logits, self.targets(batch.labels, logits.shape[-1]), batch.where)
         value = overall_mean(value, batch.where, axis_name)
         return Loss(value, {"cross_entropy": value}, logits)

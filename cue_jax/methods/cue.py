@@ -23,6 +23,7 @@ class CUE(Autoencoder):
     """A VAE that keeps the frozen model's labels and raises its entropy. It reads no gold labels."""
 
     name: ClassVar[str] = "cue"
+    multi_label: ClassVar[bool] = True
 
     reconstruction: float = 0.1
     """γ₁, the weight of the mean of (e′ − e)²."""
@@ -67,10 +68,12 @@ class CUE(Autoencoder):
         latent = mean + noise(key, mean.shape) * jnp.exp(log_variance / 2)
         rebuilt = product(latent, weights["decoder"])
         logits = head(rebuilt)
+        # Independent labels each have their own divergence and entropy, and these add up.
+        new, old = map(head.architecture.link.questions, (logits, head(features)))
         terms = {
             "reconstruction": cue_reconstruction(rebuilt, features, where=batch.where),
-            "divergence": cue_divergence(logits, head(features), where=batch.where),
-            "entropy": cue_entropy(logits, where=batch.where),
+            "divergence": new.shape[1] * cue_divergence(new, old, where=batch.where),
+            "entropy": new.shape[1] * cue_entropy(new, where=batch.where),
         }
         terms = overall_mean(terms, batch.where, axis_name)
         penalty, penalties = self.penalties(weights, (mean, log_variance, latent), batch.where, key, axis_name)

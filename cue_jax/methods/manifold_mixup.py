@@ -1,13 +1,14 @@
 """Manifold mixup (Verma et al., 2019)."""
 
 import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from cue_jax.errors import require
-from cue_jax.methods.objective import Objective, cross_entropy
+from cue_jax.methods.objective import Objective
 from cue_jax.methods.step import Loss
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.dropout import Key
@@ -17,6 +18,8 @@ from cue_jax.models.inputs import PADDING, Batch
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ManifoldMixup(Objective):
     """Mix each row's hidden states at a random layer, and its target, with those of another row."""
+
+    multi_label: ClassVar[bool] = True
 
     alpha: float = 0.4
     """The mixing share is drawn from Beta(alpha, alpha)."""
@@ -44,7 +47,9 @@ class ManifoldMixup(Objective):
             states = encoder.run(states, tokens, key, start=layer, stop=layer + 1)
         logits = classifier.head(batch.by_example(states), key)
         targets = self.targets(batch.labels, logits.shape[-1])
-        value = cross_entropy(logits, share * targets + (1 - share) * targets[partners], batch.where)
+        value = classifier.architecture.link.loss(
+            logits, share * targets + (1 - share) * targets[partners], batch.where
+        )
         return Loss(value, {"cross_entropy": value}, logits)
 
 

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,15 @@ from cue_jax.methods.step import Loss
 from cue_jax.models.classifier import Classifier, Logits
 from cue_jax.models.dropout import Key
 from cue_jax.models.inputs import Batch
+from cue_jax.models.links import link_of, require_serves
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Objective(abc.ABC):
     """Turns a classifier, a batch and a key into a loss. Subclass it to add a method."""
+
+    # Whether it also serves a head of independent labels, whose loss is `classifier.architecture.link.loss`.
+    multi_label: ClassVar[bool] = False
 
     label_smoothing: float = 0.0
     """The share of the target that is spread over the other classes."""
@@ -37,8 +41,14 @@ class Objective(abc.ABC):
     def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
         """The batch's loss. Without a key there is no dropout."""
 
-    def targets(self, labels: Int[Array, " examples"], classes: int) -> Float[Array, "examples classes"]:
-        """The gold distribution of each example, times its class's weight if the config gives any."""
+    def targets(self, labels: Int[Array, "examples *labels"], classes: int) -> Float[Array, "examples ..."]:
+        """The gold distribution of each example, times its class's weight if the config gives any.
+
+        Independent labels each get one, over no and yes.
+        """
+        link = link_of(labels)
+        require_serves(self, link, "objective")
+        classes = link.questions(np.zeros((1, classes))).shape[-1]
         # Optax's smoothing also gives the gold class a share; the papers' does not.
         gold = jax.nn.one_hot(labels, classes, dtype=bool)
         targets = jnp.where(gold, 1 - self.label_smoothing, self.label_smoothing / (classes - 1))

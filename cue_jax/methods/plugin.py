@@ -22,7 +22,7 @@ class FeatureBatch(NamedTuple):
     """Encoded examples; `where` is false for those that pad the batch."""
 
     features: Features
-    labels: Int[Array, " examples"]
+    labels: Int[Array, "examples *labels"]
     where: Bool[Array, " examples"]
 
 
@@ -35,6 +35,8 @@ class Plugin(abc.ABC):
 
     # The method's key in metrics.json, and how a saved run finds the class again.
     name: ClassVar[str]
+    # Whether it also serves a head of independent labels.
+    multi_label: ClassVar[bool] = False
 
     latent: int = 100
     """Latent dimensions, at most the model's width."""

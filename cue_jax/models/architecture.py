@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from cue_jax.errors import require
+from cue_jax.models.links import SOFTMAX, Link
 
 _TANH_GELU = functools.partial(jax.nn.gelu, approximate=True)
 
@@ -65,6 +66,7 @@ class Architecture:
     head_input_dropout: float | None = None
     # What the head reads: the last state of the first token, or the mean of all the tokens' last states.
     pooling: Literal["first", "mean"] = "first"
+    link: Link = SOFTMAX
     head_activation: str = "tanh"
     head_bias: bool = True
     head_norm: bool = False

@@ -12,6 +12,7 @@ from cue_jax.models.architecture import Architecture, Family
 from cue_jax.models.class_names import class_names, sides_of_one_logit
 from cue_jax.models.config_schema import CHOICES, CLASSES
 from cue_jax.models.families import FAMILIES
+from cue_jax.models.links import SIGMOID, SOFTMAX, Link
 from cue_jax.models.lora import Adapter
 from cue_jax.stored import check, read_json
 
@@ -34,7 +35,10 @@ class Checkpoint:
 
     @classmethod
     def open(cls, folder: epath.Path, name: str, *, early_tokenizing: bool = False) -> "Checkpoint":
-        require((folder / "config.json").exists(), f"{name} is not a model: it has no config.json.")
+        if not (folder / "config.json").exists():
+            inner = [path.parent.name for path in folder.glob("*/*config.json")] if folder.exists() else []
+            hint = f" Did you mean its folder {min(inner)}?" if inner else ""
+            raise InputError(f"{name} is not a model: it has no config.json.{hint}")
         config = read_json(folder / "config.json")
         kind = config.get("model_type")
         require(
@@ -64,7 +68,7 @@ class Checkpoint:
             f"{self.name}: config.json has {architecture.heads} heads, which do not divide a width of "
             f"{architecture.width}.",
         )
-        return architecture
+        return dataclasses.replace(architecture, link=self.link)
 
     @property
     def class_name(self) -> str | None:
@@ -88,6 +92,11 @@ class Checkpoint:
         """The class names in order; none for multiple choice, where a label is a choice's number."""
         return sides_of_one_logit(*self.outputs) if len(self.outputs) == 1 else self.outputs
 
+    @property
+    def link(self) -> Link:
+        # With one output, this problem type is how transformers is told to train a binary classifier.
+        return SIGMOID if self.config.get("problem_type") == SIGMOID.problem_type and len(self.outputs) > 1 else SOFTMAX
+
     def why_not_a_classifier(self) -> str | None:
         problem = self.config.get("problem_type")
         if self.multiple_choice:
@@ -98,17 +107,16 @@ class Checkpoint:
         scores_similarity = str(self.config.get("finetuning_task")).lower() in ("stsb", "sts-b")
         if problem == "regression" or (scores_similarity and len(self.outputs) == 1):
             return "has a regression head (a score, not classes); only classifiers are supported"
-        # With one output, this is how transformers is told to train a binary classifier.
-        if problem == "multi_label_classification" and len(self.outputs) > 1:
-            return "has a multi-label head; only classifiers that pick one label are supported"
         return None
 
-    def for_labels(self, labels: Sequence[str]) -> "Checkpoint":
+    def for_labels(self, labels: Sequence[str], link: Link | None = None) -> "Checkpoint":
         """The same encoder as a classifier of these labels or, with none, of multiple choice."""
         replaced = ("id2label", "label2id", "num_labels", "problem_type", "torch_dtype", "finetuning_task")
         config = {key: value for key, value in self.config.items() if key not in replaced}
         config["architectures"] = [self.family.class_prefix + (CLASSES if labels else CHOICES)]
         config["dtype"] = "float32"
+        if problem := (link or self.link).problem_type:
+            config["problem_type"] = problem
         if labels:
             config["id2label"] = {str(index): label for index, label in enumerate(labels)}
             config["label2id"] = {label: index for index, label in enumerate(labels)}

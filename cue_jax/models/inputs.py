@@ -44,7 +44,8 @@ class Batch(NamedTuple):
     tokens: Tokens
     # Each example's texts, as row · slots + slot.
     places: Int[Array, "examples choices"]
-    labels: Int[Array, " examples"]
+    # Class numbers or, for a multi-label model, a 0 or 1 for each label.
+    labels: Int[Array, "examples *labels"]
     # False for the examples that pad the batch.
     where: Bool[Array, " examples"]
     # What the objective wrote down about each example before training, if anything.

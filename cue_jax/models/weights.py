@@ -14,6 +14,7 @@ from cue_jax.errors import InputError, listing, require
 from cue_jax.models import tensors
 from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.models.classifier import Classifier
+from cue_jax.models.links import Link
 from cue_jax.models.stored_tensors import stored_tensors
 from cue_jax.models.weight_files import PYTORCH_LEAVES
 
@@ -34,12 +35,17 @@ def load_classifier(checkpoint: Checkpoint, *, dtype: str = "float32") -> Classi
     return classifier
 
 
-def load_backbone(checkpoint: Checkpoint, labels: Sequence[str], seed: int, **options: Any) -> Classifier:
-    """A classifier to fine-tune for `labels`. Its head is new unless the checkpoint has one for them."""
+def load_backbone(
+    checkpoint: Checkpoint, labels: Sequence[str], seed: int, link: Link | None = None, bias: Any = 0.0, **options: Any
+) -> Classifier:
+    """A classifier to fine-tune for `labels`. Unless the checkpoint has one for them, its head is new, with `bias`."""
     stored = stored_tensors(checkpoint)
-    target = checkpoint.for_labels(labels)
-    if checkpoint.why_not_a_classifier() is not None or checkpoint.labels != tuple(labels):
-        output = f"{target.head_names['output']}."
+    target = checkpoint.for_labels(labels, link)
+    output = f"{target.head_names['output']}."
+    if checkpoint.why_not_a_classifier() is not None or (checkpoint.labels, checkpoint.link) != (
+        tuple(labels),
+        target.link,
+    ):
         stored = {name: value for name, value in stored.items() if not name.startswith(output)}
     generator = np.random.default_rng(seed)
 
@@ -47,7 +53,7 @@ def load_backbone(checkpoint: Checkpoint, labels: Sequence[str], seed: int, **op
         if name == f"{target.head_names.get('norm')}.weight":
             return np.ones(shape, np.float32)
         scale = 0 if name.endswith("bias") else checkpoint.config.get("initializer_range", 0.02)
-        return generator.normal(0, scale, shape).astype(np.float32)
+        return generator.normal(bias if name == f"{output}bias" else 0, scale, shape).astype(np.float32)
 
     classifier = _fill(target, stored, new, **options)
     # Whatever lies outside the encoder is some task's head, which the new one replaces.

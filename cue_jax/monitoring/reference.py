@@ -28,7 +28,7 @@ class Reference(NamedTuple):
 
 
 def reference_of(predictor: Predictor) -> Reference:
-    calibration, classes = predictor.calibration, len(predictor.calibration.classes)
+    calibration, classes = predictor.calibration, len(predictor.calibration.leading_names)
     require(
         calibration.kept or predictor.run,
         f"{predictor.name} holds no calibration rows to compare with. Pass a run folder, or run `cue-jax calibrate`.",
@@ -37,7 +37,8 @@ def reference_of(predictor: Predictor) -> Reference:
     words = [words_of(own) for own in texts if any(own)]
     if calibration.kept is not None:
         rows = calibration.kept.held_out
-        histograms = Histograms.of(rows.predicted, rows.confidence, rows.novelty, classes)
+        leading = rows.predicted if rows.probabilities is None else calibration.link.leading(rows.probabilities)
+        histograms = Histograms.of(leading, rows.confidence, rows.novelty, classes)
         return Reference(histograms, calibration.kept.groups, words)
     warn(f"{predictor.name} is an older run with no novelty, the keenest sign of a shift. Calibrate it again for that.")
     saved = [list(own.probabilities.values()) for own in _saved_rows(predictor)]

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from cue_jax.calibration.state import Calibration
 from cue_jax.data.entries import Entry
 from cue_jax.monitoring.signals import Histograms
 from cue_jax.monitoring.words import MOST_ROWS, words_of
@@ -37,10 +38,10 @@ class Highest(Generic[Item]):
 
 
 class Tally:
-    def __init__(self, classes: Sequence[str], sample: int, seed: int) -> None:
-        self._numbers, self._random = {name: index for index, name in enumerate(classes)}, random.Random(seed)
+    def __init__(self, calibration: Calibration, sample: int, seed: int) -> None:
+        self._link, self._classes, self._random = calibration.link, len(calibration.leading_names), random.Random(seed)
         self.outcomes: collections.Counter[str] = collections.Counter()
-        self.histograms = Histograms.of(np.zeros(0, int), np.zeros(0), None, len(classes))
+        self.histograms = Histograms.of(np.zeros(0, int), np.zeros(0), None, self._classes)
         self.answers, self.strangest = Highest[Numbered](sample), Highest[Numbered](_STRANGEST)
         self.words = Highest[frozenset[str]](MOST_ROWS)
 
@@ -65,6 +66,7 @@ class Tally:
 
     def _counted(self, predictions: Sequence[Prediction]) -> Histograms:
         # A later question may have more choices than the calibration's had.
-        predicted = np.array([self._numbers.get(str(own.label), len(self._numbers) - 1) for own in predictions])
+        leading = self._link.leading(np.array([list(own.probabilities.values()) for own in predictions]))
+        predicted = np.minimum(leading, self._classes - 1)
         novelty = None if predictions[0].novelty is None else np.array([own.novelty for own in predictions])
-        return Histograms.of(predicted, np.array([own.confidence for own in predictions]), novelty, len(self._numbers))
+        return Histograms.of(predicted, np.array([own.confidence for own in predictions]), novelty, self._classes)

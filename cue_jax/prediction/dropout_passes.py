@@ -15,6 +15,7 @@ from cue_jax.devices.progress import progress
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.models.classifier import Classifier, Features, Head
 from cue_jax.models.encoder import HEAD_INPUT
+from cue_jax.models.links import require_one_label
 from cue_jax.prediction.network import Network
 from cue_jax.statistics.summary import probabilities_of
 
@@ -23,6 +24,7 @@ def dropout_passes(
     network: Network, tokenized: Tokenized, evidence: Evidence, settings: MCDropout, seed: int
 ) -> np.ndarray:
     """Probabilities of shape (examples, passes, classes)."""
+    require_one_label(network.checkpoint.link, "MC dropout")
     classifier = _with_rate(network.classifier, settings.rate)
     inference = None if settings.head_only else Inference(classifier.encoder, network.inference.devices)
     passes = []

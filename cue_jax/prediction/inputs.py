@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from cue_jax.data.examples import Examples, read_examples
+from cue_jax.data.examples import Examples
 from cue_jax.data.formats import memory
 from cue_jax.data.matching import named_classes
 from cue_jax.data.options import ReadOptions
+from cue_jax.data.readers import READERS
 from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.repeats import are_among, without_training_rows
 from cue_jax.errors import InputError, require
+from cue_jax.models.links import SIGMOID, SOFTMAX, Link
 from cue_jax.notices import warn
 from cue_jax.prediction.network import Network
 from cue_jax.prediction.predictor import Predictor
@@ -22,6 +24,18 @@ _ROWS_OF_SEVERAL_CLASSES = 10
 def require_one_source(model: object, data: object, logits: object) -> None:
     require(data is None or logits is None, "Give --data or --logits, not both.")
     require(logits is not None or (model is not None and data is not None), "Give --model with --data, or --logits.")
+
+
+def link_for(predictor: Predictor | None, multi_label: bool) -> Link:
+    """The flag speaks only for logits that come without a model."""
+    if predictor is None:
+        return SIGMOID if multi_label else SOFTMAX
+    require(
+        not multi_label or predictor.calibration.link == SIGMOID,
+        f"{predictor.name} picks one label, so --multi-label does not apply. If it was trained for several, set "
+        f"problem_type to {SIGMOID.problem_type!r} in its config.json.",
+    )
+    return predictor.calibration.link
 
 
 def labelled_for(
@@ -41,7 +55,7 @@ def labelled_for(
             memory.with_labels(table, labels, labels_name),
             dataclasses.replace(reading, label_column=memory.GIVEN_LABELS),
         )
-    examples = read_examples(table, reading, classes)
+    examples = READERS[checkpoint.link](table, reading, classes)
     warn_of_other_shape(predictor, examples.texts[0], examples.source)
     predictor.network.require_shape(examples.texts[0])
     return examples
@@ -68,10 +82,10 @@ def fit_to_calibrate(examples: Examples, network: Network | None = None) -> Exam
 
 
 def only_one_class(examples: Examples) -> str | None:
-    if len(examples) < _ROWS_OF_SEVERAL_CLASSES or len(set(examples.labels.tolist())) > 1:
+    if len(examples) < _ROWS_OF_SEVERAL_CLASSES or (examples.labels != examples.labels[0]).any():
         return None
     return (
-        f"{examples.source}: all {len(examples):,} rows have the label {examples.classes[examples.labels[0]]!r}. "
+        f"{examples.source}: all {len(examples):,} rows have the label {examples.label_of(0)!r}. "
         "If the true labels are in another column, name it with --label-column."
     )
 

@@ -14,6 +14,7 @@ from cue_jax.data.columns import Texts
 from cue_jax.data.masks import with_finite_masks
 from cue_jax.functional.mc_dropout import mc_dropout_scores
 from cue_jax.methods.mc_dropout import MCDropout
+from cue_jax.models.links import SIGMOID, SOFTMAX, link_of
 from cue_jax.prediction.dropout_passes import dropout_passes
 from cue_jax.prediction.predictor import Predictor
 
@@ -29,16 +30,18 @@ class Prediction:
     """What a model says of one row.
 
     Attributes:
-        label: The likeliest class, or None for a skipped row.
+        label: The likeliest class, or None for a skipped row and from a multi-label model.
         probabilities: By class. They are calibrated if the model is.
         logits: The classifier's own, before calibration.
-        abstain: Whether the row should go to a person.
+        abstain: Whether the row should go to a person. A multi-label model abstains if any label is unsure.
         truncated: Whether the text was cut to the model's length.
         label_set: If the model was calibrated with a coverage: the labels that cannot be ruled out, likeliest first.
         mc_dropout: If asked for: the passes' mean "probabilities", and their "doubt", "variance" and "bald".
         skipped: Why the model did not read the row, such as "no text". Such a row abstains.
         novelty: If the model was calibrated on texts: the share of ordinary rows that are less strange, from 0 to 1.
         reason: Why a row that was read abstains: "unfamiliar", or else "unsure".
+        labels: Multi-label only: the labels that are more likely than not, likeliest first.
+        decisions: Multi-label only: "yes", "no" or "unsure" for each label. The guarantees are about these.
     """
 
     label: str | None
@@ -51,11 +54,15 @@ class Prediction:
     skipped: str | None = None
     novelty: float | None = None
     reason: str | None = None
+    labels: tuple[str, ...] | None = None
+    decisions: Mapping[str, str] | None = None
     _distance: float | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
     def confidence(self) -> float:
-        """The label's probability, or NaN for a skipped row."""
+        """The label's probability, or NaN for a skipped row. Of several labels, that of the least sure yes or no."""
+        if self.labels is not None:
+            return min(max(own, 1 - own) for own in self.probabilities.values())
         return math.nan if self.label is None else self.probabilities[self.label]
 
     def to_json(self) -> dict[str, Any]:
@@ -67,10 +74,11 @@ class Prediction:
     def _columns(self) -> dict[str, Any]:
         """The row's cells in a CSV file or a data frame."""
         columns: dict[str, Any] = {
-            "predicted_label": self.label,
+            **({"predicted_label": self.label} if self.labels is None else {"predicted_labels": self.labels}),
             "confidence": self.confidence,
             "abstain": self.abstain,
         }
+        columns |= {f"decision_{label}": value for label, value in (self.decisions or {}).items()}
         columns |= {f"probability_{label}": value for label, value in self.probabilities.items()}
         if self.label_set is not None:
             columns["label_set"] = self.label_set
@@ -135,23 +143,38 @@ def predict_logits(predictor: Predictor, logits: np.ndarray) -> list[Prediction]
     return as_predictions(decisions, evidence, calibration.classes, np.zeros(len(logits), bool))
 
 
+def _one_label(decisions: Decisions, row: int, classes: Sequence[str], ranks: np.ndarray) -> dict[str, Any]:
+    members = decisions.get("label_set")
+    label_set = None if members is None else tuple(classes[index] for index in ranks if members[row, index])
+    return {"label": classes[decisions["label"][row]], "label_set": label_set}
+
+
+def _several_labels(decisions: Decisions, row: int, classes: Sequence[str], ranks: np.ndarray) -> dict[str, Any]:
+    words = np.where(decisions["yes"][row], "yes", np.where(decisions["possible"][row], UNSURE, "no")).tolist()
+    labels = tuple(classes[index] for index in ranks[decisions["label"][row, ranks]])
+    return {"label": None, "labels": labels, "decisions": dict(zip(classes, words, strict=True))}
+
+
+_ANSWERS = {SOFTMAX: _one_label, SIGMOID: _several_labels}
+
+
 def as_predictions(
     decisions: Decisions, evidence: Evidence, classes: Sequence[str], truncated: np.ndarray
 ) -> list[Prediction]:
-    probabilities, members, raw = decisions["probabilities"], decisions.get("label_set"), evidence.logits.tolist()
+    probabilities, raw = decisions["probabilities"], evidence.logits.tolist()
     ranks, absent = np.argsort(-probabilities, kind="stable"), [None] * len(raw)
+    answer = _ANSWERS[link_of(decisions["label"])]
     novelty, distance = (decisions[name].tolist() if name in decisions else absent for name in ("novelty", "distance"))
     reasons = np.where(
         decisions.get(UNFAMILIAR, False), UNFAMILIAR, np.where(decisions["abstain"], UNSURE, "")
     ).tolist()
     return [
         Prediction(
-            label=classes[decisions["label"][row]],
+            **answer(decisions, row, classes, ranks[row]),
             probabilities=dict(zip(classes, own, strict=True)),
             logits=tuple(raw[row]),
             abstain=bool(decisions["abstain"][row]),
             truncated=bool(truncated[row]),
-            label_set=None if members is None else tuple(classes[index] for index in ranks[row] if members[row, index]),
             novelty=novelty[row],
             reason=reasons[row] or None,
             _distance=distance[row],

@@ -34,7 +34,10 @@ class Predictor:
     def open(cls, model: files.PathLike, dtype: str = "float32") -> "Predictor":
         location = Location.open(model)
         checkpoint = location.checkpoint
-        calibration = location.calibration or Calibration(classes=checkpoint.labels if checkpoint else ())
+        calibration = location.calibration
+        if calibration is None:
+            assert checkpoint is not None
+            calibration = Calibration(classes=checkpoint.labels, link=checkpoint.link)
         network = Network(checkpoint, dtype, calibration.max_length) if checkpoint else None
         return cls(os.fspath(model), calibration, network, location.run)
 
@@ -63,7 +66,10 @@ class Predictor:
         """The loaded network alone, ready to be calibrated on rows like these."""
         network = self.network.load()
         blank = Calibration(
-            classes=examples.classes, max_length=network.tokenizer.max_length, texts_per_row=len(examples.texts[0])
+            classes=examples.classes,
+            link=examples.link,
+            max_length=network.tokenizer.max_length,
+            texts_per_row=len(examples.texts[0]),
         )
         return Predictor(self.name, blank, network)
 

@@ -113,6 +113,17 @@ def reliability(bins: Bins, classes: int) -> str:
 
 
 @_styled
+def label_reliability(bins: Bins) -> str:
+    figure = Figure((3.3, 3.5), layout="constrained")
+    top, bottom = figure.subplots(2, height_ratios=(3.5, 1))
+    _draw_with_counts(top, bottom, bins, 0)
+    top.set_ylabel("How often the label applies")
+    # Nearly all are in the first bin, so that the others would not show on a linear scale.
+    bottom.set(yscale="symlog", ylim=(0, max(bins["count"]) ** 1.5), yticks=[], xlabel="Probability", ylabel="Labels")
+    return _inline(figure)
+
+
+@_styled
 def risk_coverage(
     probabilities: np.ndarray, labels: np.ndarray, limit: float | None, chosen: tuple[float, float] | None
 ) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from cue_jax.errors import InputError, require
 from cue_jax.functional.calibration import reliability_bins
+from cue_jax.models.links import link_of, require_one_label
 from cue_jax.report import plots
 from cue_jax.report.results import Results
 
@@ -63,6 +64,7 @@ def plot_risk_coverage(probabilities: Any, labels: Any = None, *, ax: Any = None
 def _rows(probabilities: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(probabilities, Results):
         require(labels is None, "A Results has labels of its own, so leave `labels` out.")
+        require_one_label(link_of(probabilities._details.rows["test"][1]), "This plot")
         return probabilities._details.rows["test"]
     try:
         probabilities, labels = np.asarray(probabilities, float), np.asarray(labels)

@@ -10,8 +10,8 @@ import numpy as np
 from cue_jax.explanation.results import Explanation, Explanations
 from cue_jax.model import Model
 from cue_jax.rendering import render
-from cue_jax.report import wording
 from cue_jax.report.finding import Finding
+from cue_jax.report.styles import style_of
 from cue_jax.spelling import for_caller
 
 
@@ -78,11 +78,12 @@ class Results:
 
     def _repr_html_(self) -> str:
         warnings = map(for_caller, (*self.metrics["calibration"]["warnings"], *self.metrics["warnings"]))
-        words = {"glossary": wording.GLOSSARY, "title": wording.title, "shown": ("accuracy", "nll", "ece", "brier")}
+        style = style_of(self.metrics)
+        words = {"glossary": style.glossary, "title": style.title, "shown": style.in_notebooks}
         page = render(
             "notebook_results.html", metrics=self.metrics, verdict=self._verdict(), warnings=warnings, **words
         )
         return "".join(page)
 
     def _verdict(self) -> list[Finding]:
-        return [own._replace(detail=for_caller(own.detail)) for own in wording.verdict(self.metrics)]
+        return [own._replace(detail=for_caller(own.detail)) for own in style_of(self.metrics).verdict(self.metrics)]

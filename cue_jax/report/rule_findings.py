@@ -15,7 +15,7 @@ def rule_findings(metrics: Mapping[str, Any]) -> list[Finding | None]:
         _abstention(test, calibration, held_out="abstention" not in metrics["not_held_out"]),
         _broken_limits(test, calibration),
         # A sample of answers lacks the rows that these are about.
-        *(() if test["answers_only"] else (_neglected_classes(test, calibration), _unfamiliar(test, calibration))),
+        *(() if test["answers_only"] else (_neglected_classes(test, calibration), unfamiliar(test, calibration))),
         _sets(test, calibration, held_out="label_sets" not in metrics["not_held_out"]),
     ]
 
@@ -103,7 +103,7 @@ def _neglected_classes(test: Mapping[str, Any], calibration: Mapping[str, Any]) 
     )
 
 
-def _unfamiliar(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding | None:
+def unfamiliar(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding | None:
     gate, share = calibration.get("unfamiliar"), test.get("unfamiliar", {}).get("share")
     if gate is None or gate["max_novelty"] is None or share is None:
         return None

@@ -1,6 +1,6 @@
 """Results on standard output."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import rich.box
@@ -8,11 +8,13 @@ import rich.console
 import rich.table
 
 from cue_jax import files
+from cue_jax.errors import listing
 from cue_jax.explanation.results import in_terminal
 from cue_jax.rendering import percent, printable
-from cue_jax.report import comparison, wording
+from cue_jax.report import comparison
 from cue_jax.report.finding import Finding
 from cue_jax.report.results import Results
+from cue_jax.report.styles import style_of
 from cue_jax.runs.run_folder import LABEL_REVIEW, REPORT
 
 _SHOWN_DOUBTS = 3
@@ -45,21 +47,21 @@ def table(
 
 
 def show_results(results: Results) -> None:
-    out, metrics = console(), results.metrics
+    out, metrics, style = console(), results.metrics, style_of(results.metrics)
     in_use = metrics["calibration"]["method"] if metrics["calibration"]["method"] != "raw" else None
+
+    def cells(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        for metric, heading in style.columns.items():
+            yield heading, f"{figures[metric]:.4f}"
+            if metric == style.with_interval:
+                yield f"95% of {heading}", "{:.3f}-{:.3f}".format(*figures["intervals"][metric])
+
     for name, split in metrics["splits"].items():
-        rows = (
-            [
-                wording.title(method) + " (in use)" * (method == in_use),
-                *(f"{own[metric]:.4f}" for metric in ("accuracy", "macro_f1", "ece")),
-                "{:.3f}-{:.3f}".format(*own["intervals"]["ece"]),
-                *(f"{own[metric]:.4f}" for metric in ("nll", "brier")),
-            ]
-            for method, own in split["methods"].items()
-        )
+        by_method = {method: dict(cells(own)) for method, own in split["methods"].items()}
+        rows = ([style.title(own) + " (in use)" * (own == in_use), *by_method[own].values()] for own in by_method)
         title = f"{name}: {split['n']:,} rows, {split['skipped']:,} skipped, {split['truncated']:,} truncated"
-        out.print(table(["Method", "Accuracy", "Macro-F1", "ECE", "95% of ECE", "NLL", "Brier"], rows, title))
-    show_verdict(wording.verdict(metrics), results.folder)
+        out.print(table(["Method", *by_method["raw"]], rows, title))
+    show_verdict(style.verdict(metrics), results.folder)
     if results.least_sure and metrics["command"] != "evaluate":
         out.print("\nThe least sure test texts, with the words behind the doubt:")
         for explanation in results.least_sure[:_SHOWN_DOUBTS]:
@@ -79,8 +81,9 @@ def show_verdict(findings: Iterable[Finding], folder: str | None) -> None:
 def prediction_line(record: Mapping[str, Any], texts: Sequence[str]) -> str:
     if "skipped" in record:
         return f"skipped: {record['skipped']}"
-    ranked = sorted(record["probabilities"].items(), key=lambda item: -item[1])[:3]
-    parts = [", ".join(f"{label} {percent(probability)}" for label, probability in ranked)]
+    ranked = sorted(record["probabilities"].items(), key=lambda item: -item[1])
+    shown = {label: f"{label} {percent(probability)}" for label, probability in ranked}
+    parts = _by_decision(shown, record["decisions"]) if "decisions" in record else [", ".join(list(shown.values())[:3])]
     parts += [f"(abstain: {record.get('reason')})"] * record["abstain"] + ["(truncated)"] * record["truncated"]
     if "label_set" in record:
         parts.append(f"{{{', '.join(record['label_set'])}}}")
@@ -88,6 +91,11 @@ def prediction_line(record: Mapping[str, Any], texts: Sequence[str]) -> str:
         parts.append("variance {variance:.4f}, BALD {bald:.4f}".format(**record["mc_dropout"]))
     text = " | ".join(texts)
     return printable("  ".join([*parts, text if len(text) <= 100 else f"{text[:99]}…"]))
+
+
+def _by_decision(shown: Mapping[str, str], decisions: Mapping[str, str]) -> list[str]:
+    groups = {word: [own for label, own in shown.items() if decisions[label] == word] for word in ("yes", "unsure")}
+    return [f"{word}: {listing(own, 5)}" for word, own in groups.items() if own] or ["no label"]
 
 
 def show_faithfulness(measured: Mapping[str, Any]) -> None:

@@ -43,7 +43,12 @@ class Location:
         else:
             return cls(_checkpoint(folder, name, commits), None, None)
         checkpoint = _checkpoint(own, name, commits, early=tokenizes_early(version)) if has_model else None
-        return cls(checkpoint, load_calibration(folder, checkpoint.labels if checkpoint else ()), run)
+        calibration = load_calibration(folder, checkpoint.labels if checkpoint else ())
+        require(
+            checkpoint is None or checkpoint.link == calibration.link,
+            f"{name}: its calibration is for a {calibration.link.name} head, which its config.json does not describe.",
+        )
+        return cls(checkpoint, calibration, run)
 
 
 def _checkpoint(folder: epath.Path, name: str, commits: Mapping[str, str], *, early: bool = False) -> Checkpoint:

@@ -3,6 +3,7 @@
 Format 2 added calibrators beside the temperature and the plug-in, and lets the rows that set the rules report too.
 Format 3 follows the tokenizer's own settings, and leaves out of its calibration the rows that trained the model.
 It also has a novelty, rules by class, and the rows to set new rules from.
+Format 4 may be multi-label: it has a link, and that link's rules.
 """
 
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 ADDED_TO_CALIBRATION: dict[str, Any] = {
     "calibrators": {},
     "choice": {},
-    **dict.fromkeys(("novelty", "kept_rows", "unfamiliar")),
+    "link": "softmax",
+    **dict.fromkeys(("novelty", "kept_rows", "unfamiliar", "yes", "no")),
 }
 _ADDED_GUARANTEES = {"per_class": False, "class_risk": None, "unfamiliar": "auto"}
 
@@ -34,6 +36,6 @@ def migrated(name: str, content: dict[str, Any]) -> dict[str, Any]:
     if content.get("command") == "calibrate":
         identity = {"calibrator": "auto", **_ADDED_GUARANTEES, **identity}
     if content.get("command") == "train" and isinstance(guarantees := identity.get("guarantees", {}), dict):
-        identity = {"calibrator": "auto", "class_weights": None, **identity}
+        identity = {"calibrator": "auto", "class_weights": None, "multi_label": False, **identity}
         identity |= {"guarantees": _ADDED_GUARANTEES | guarantees}
     return content | {"identity": identity}

@@ -17,7 +17,7 @@ from cue_jax.runs.migrations import migrated
 from cue_jax.runs.schemas import Manifest, Versioned
 from cue_jax.stored import check, read_json
 
-FORMAT = 3
+FORMAT = 4
 
 MANIFEST = "run.json"
 MODEL = "model"

@@ -63,7 +63,30 @@ class _ClassLabelSets(_LabelSets):
     class_rows: list[NonNegativeInt]
 
 
-RULES: dict[str, type[Schema]] = {"unfamiliar": _Unfamiliar, "abstention": _Abstention, "label_sets": _LabelSets}
+class _Yes(Schema):
+    max_risk: OpenShare
+    assurance: OpenShare
+    per_class: bool
+    class_risk: list[OpenShare | None]
+    rows: NonNegativeInt
+    most: PositiveInt
+    thresholds: list[Share | None]
+
+
+class _No(Schema):
+    coverage: OpenShare
+    per_class: bool
+    rows: NonNegativeInt
+    thresholds: list[Share]
+
+
+RULES: dict[str, type[Schema]] = {
+    "unfamiliar": _Unfamiliar,
+    "abstention": _Abstention,
+    "label_sets": _LabelSets,
+    "yes": _Yes,
+    "no": _No,
+}
 CLASS_RULES: dict[str, type[Schema]] = {"abstention": _ClassAbstention, "label_sets": _ClassLabelSets}
 
 
@@ -83,6 +106,7 @@ class _Calibrator(Schema):
 
 class StoredCalibration(Versioned):
     classes: Annotated[list[str], Field(min_length=2), AfterValidator(_distinct)]
+    link: Literal["softmax", "sigmoid"]
     method: str
     temperature: Temperature | None
     ood_temperature: Temperature | None
@@ -94,6 +118,8 @@ class StoredCalibration(Versioned):
     unfamiliar: _Unfamiliar | None
     abstention: _Abstention | None
     label_sets: _LabelSets | None
+    yes: _Yes | None
+    no: _No | None
     max_length: Annotated[int, Field(ge=3)] | None
     texts_per_row: PositiveInt | None
     rows: dict[str, NonNegativeInt]
@@ -106,6 +132,8 @@ class StoredCalibration(Versioned):
             raise ValueError(f"the field method is {self.method!r}, but the file holds no such calibrator")
         if self.method != "raw" and self.temperature is None:
             raise ValueError("the field temperature is null, but every calibration has one")
+        if (self.abstention or self.label_sets) if self.link == "sigmoid" else (self.yes or self.no):
+            raise ValueError(f"the field link is {self.link!r}, but the file holds the other link's rules")
         if self.unfamiliar and self.unfamiliar.max_novelty and not self.novelty:
             raise ValueError("the field novelty is null, but the rule under unfamiliar needs it")
         return self

@@ -9,7 +9,7 @@ from etils import epath
 from cue_jax import files
 from cue_jax.calibration.calibrator import Calibrator, FittedCalibrator
 from cue_jax.calibration.calibrators.plugin import PluginCalibrator
-from cue_jax.calibration.catalogue import CALIBRATORS, CLASS_RULES, RULES
+from cue_jax.calibration.catalogue import CALIBRATORS_FOR, CLASS_RULES, RULES
 from cue_jax.calibration.kept_rows import KeptRows
 from cue_jax.calibration.novelty import Novelty
 from cue_jax.calibration.rule import FittedRule
@@ -19,6 +19,7 @@ from cue_jax.errors import InputError, cause_of, listing, require
 from cue_jax.methods.catalogue import PLUGINS, find_method
 from cue_jax.methods.plugin import Plugin
 from cue_jax.models import tensors
+from cue_jax.models.links import LINKS
 from cue_jax.notices import warn
 from cue_jax.runs import schemas
 from cue_jax.runs.run_folder import CALIBRATION, CALIBRATORS_FILE, FORMAT, KEPT_ROWS, NOVELTY, PLUGIN, read_versioned
@@ -66,6 +67,7 @@ def load_calibration(folder: epath.Path, model_classes: Sequence[str] = ()) -> C
     as_stored = ("method", "choice", "ood_temperature", "max_length", "texts_per_row", "rows")
     return Calibration(
         classes=classes,
+        link=LINKS[content["link"]],
         calibrators={own.calibrator.name: own for own in _calibrators(folder, content)},
         rules=tuple(_rule(name, content[name], folder, len(classes)) for name in RULES if content[name] is not None),
         novelty=content["novelty"] and Novelty(**_arrays(folder / NOVELTY, content["novelty"])),
@@ -125,7 +127,7 @@ def _calibrators(folder: epath.Path, content: Mapping[str, Any]) -> Iterator[Fit
             checksum(weights) == own["sha256"],
             f"{folder / CALIBRATORS_FILE} does not hold the weights of {name!r} that {CALIBRATION} was written with.",
         )
-        if calibrator := build(name, own["settings"], CALIBRATORS, Calibrator):
+        if calibrator := build(name, own["settings"], CALIBRATORS_FOR[LINKS[content["link"]]], Calibrator):
             yield FittedCalibrator(calibrator, weights)
     if (own := content["plugin"]) and (plugin := build(own["name"], own["settings"], PLUGINS, Plugin)):
         yield FittedCalibrator(PluginCalibrator(plugin=plugin), tensors.read_tensors(folder / PLUGIN))

@@ -12,6 +12,7 @@ from jax import Array
 from cue_jax.data.packing import padded
 from cue_jax.functional import calibration, metrics, selective
 from cue_jax.functional.rows import as_rows
+from cue_jax.models.links import SOFTMAX, Link, link_of
 from cue_jax.statistics import bootstrap
 from cue_jax.statistics.calibration_intervals import calibration_intervals
 from cue_jax.statistics.rates import rate_interval
@@ -34,14 +35,20 @@ _FEW_CLASSES = 20
 _UPPER_LIMITS = {"nll": np.inf, "brier": 2.0}
 
 
-def probabilities_of(logits: np.ndarray) -> np.ndarray:
+def probabilities_of(logits: np.ndarray, link: Link = SOFTMAX) -> np.ndarray:
     """In float64, where confident rows do not all round to 1."""
-    return scipy.special.softmax(logits.astype(np.float64), -1)
+    return link.probabilities(np.asarray(logits, np.float64))
 
 
 def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each row's NLL, in float64."""
-    return -scipy.special.log_softmax(logits.astype(np.float64), -1)[np.arange(len(labels)), labels]
+    return link_of(labels).log_losses(logits, labels).sum(-1)
+
+
+def are_right(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whether all of a row's likeliest answers are."""
+    link = link_of(labels)
+    return (link.questions(logits).argmax(-1) == link.answers(labels)).all(-1)
 
 
 @functools.partial(jax.jit, static_argnames="without")

@@ -5,6 +5,7 @@ import numpy as np
 from cue_jax.data.class_values import by_class
 from cue_jax.data.examples import Examples
 from cue_jax.errors import require
+from cue_jax.models.links import require_one_label
 
 BALANCED = "balanced"
 
@@ -14,6 +15,7 @@ def class_weights(wanted: str | None, train: Examples) -> tuple[float, ...] | No
     if wanted is None:
         return None
     require(not train.multiple_choice, "--class-weights needs classes; in multiple choice a label is only a position.")
+    require_one_label(train.link, "--class-weights")
     if wanted == BALANCED:
         weights = 1 / np.maximum(np.bincount(train.labels, minlength=len(train.classes)), 1)
     else:

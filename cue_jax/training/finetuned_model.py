@@ -40,10 +40,17 @@ _FINAL = "checkpoints/finetune"
 
 def read_splits(config: Config) -> Splits:
     """The splits, in the starting checkpoint's order of classes if it already classifies them."""
-    splits = load_splits(config.data, config.reading, config.seed, lambda: starting_checkpoint(config).labels)
+    splits = load_splits(
+        config.data, config.reading, config.seed, lambda: starting_checkpoint(config).labels, config._link
+    )
     checkpoint = starting_checkpoint(config)
     ours, theirs = ([simplified(name) for name in names] for names in (splits["train"].classes, checkpoint.labels))
     if checkpoint.class_name is None or checkpoint.why_not_a_classifier() or splits["train"].multiple_choice:
+        return splits
+    if checkpoint.link != config._link:
+        hint = "" if config.multi_label else " --multi-label keeps it."
+        kind = "picks one label" if config.multi_label else "gives several labels"
+        warn(f"{config.model} {kind}, so its output layer is replaced.{hint}")
         return splits
     if sorted(ours) == sorted(theirs):
         order = np.array([theirs.index(name) for name in ours])
@@ -53,7 +60,7 @@ def read_splits(config: Config) -> Splits:
         warn(f"{config.model} has other classes than the data, so its output layer is replaced.")
         return splits
     return {
-        name: dataclasses.replace(split, labels=order[split.labels], classes=checkpoint.labels)
+        name: dataclasses.replace(split, labels=split.link.renumbered(split.labels, order), classes=checkpoint.labels)
         for name, split in splits.items()
     }
 
@@ -81,7 +88,9 @@ def finetuned(config: Config, splits: Splits, folder: epath.Path, devices: Devic
     elif (folder / run_folder.WARNINGS).exists():
         for message in run_folder.read_versioned(folder / run_folder.WARNINGS, StoredWarnings)["warnings"]:
             warn(message)
-    calibration = Calibration(classes=train.classes, max_length=config.max_length, texts_per_row=len(train.texts[0]))
+    calibration = Calibration(
+        classes=train.classes, link=train.link, max_length=config.max_length, texts_per_row=len(train.texts[0])
+    )
     network = Network(Checkpoint.open(own, str(folder), early_tokenizing=early), config.dtype, config.max_length)
     return Predictor(str(folder), calibration, network.load(), folder)
 
@@ -99,7 +108,13 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
             report_truncated(int(split.tokenized.truncated.sum()), len(split.labels), name, tokenizer.max_length)
         logger.info("Fine-tuning %s on %s examples, on %s.", config.model, f"{len(train.labels):,}", devices)
         classifier = weights.load_backbone(
-            checkpoint, labels, config.seed, dtype=config.dtype, rematerialize=config.rematerialize
+            checkpoint,
+            labels,
+            config.seed,
+            config._link,
+            config._link.starting_bias(train.labels),
+            dtype=config.dtype,
+            rematerialize=config.rematerialize,
         )
         classifier = finetune(classifier, train, dev, config, folder, devices)
 
@@ -107,7 +122,7 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
         # A run that resumes after this point still reports them.
         files.write_json(folder / run_folder.WARNINGS, {"format": run_folder.FORMAT, "warnings": warnings})
         with files.replacing(folder / run_folder.MODEL) as scratch:
-            weights.save_classifier(scratch, classifier, checkpoint.for_labels(labels))
+            weights.save_classifier(scratch, classifier, checkpoint.for_labels(labels, config._link))
             tokenizer.save(scratch)
             training_rows.write(scratch, trained_on(config, splits["train"]))
 

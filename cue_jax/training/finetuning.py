@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy.special
 from etils import epath
 from jax import Array
 
@@ -24,6 +23,7 @@ from cue_jax.models.classifier import Classifier
 from cue_jax.models.encoder import HEAD_INPUT
 from cue_jax.models.inputs import Batch
 from cue_jax.notices import warn
+from cue_jax.statistics.summary import are_right
 from cue_jax.training.loop import fit
 from cue_jax.training.phase import Phase
 
@@ -58,10 +58,10 @@ def finetune(
     def evaluate(trained: Classifier) -> tuple[dict[str, float], float | None]:
         features = Inference(trained.encoder, devices).features(dev.tokenized)[HEAD_INPUT]
         logits = head_logits(to_host(trained.head), features)
-        by_class = config.objective._class_weights
-        losses = -scipy.special.log_softmax(logits, -1)[np.arange(len(logits)), dev.labels]
+        by_class, link = config.objective._class_weights, trained.architecture.link
+        losses = link.log_losses(logits, dev.labels).mean(-1)
         loss = np.average(losses, weights=by_class and np.array(by_class)[dev.labels])
-        figures = {"dev_loss": float(loss), "dev_accuracy": float((logits.argmax(-1) == dev.labels).mean())}
+        figures = {"dev_loss": float(loss), "dev_accuracy": float(are_right(logits, dev.labels).mean())}
         return figures, {"dev_loss": figures["dev_loss"], "dev_accuracy": -figures["dev_accuracy"]}.get(config.keep)
 
     phase = dataclasses.replace(finetune_phase(narrow, train, config, devices, groups, notes), evaluate=evaluate)

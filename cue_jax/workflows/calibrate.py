@@ -32,7 +32,7 @@ from cue_jax.methods.catalogue import PLUGINS
 from cue_jax.methods.cue import CUE
 from cue_jax.model import ModelLike, open_predictor
 from cue_jax.notices import keeping_warnings
-from cue_jax.prediction.inputs import fit_to_calibrate, labelled_for, require_one_source
+from cue_jax.prediction.inputs import fit_to_calibrate, labelled_for, link_for, require_one_source
 from cue_jax.prediction.predictor import SAVED_LOGITS, Predictor
 from cue_jax.report.results import Results
 from cue_jax.runs import identity, run_folder
@@ -50,6 +50,7 @@ def calibrate(
     out: files.PathLike | None = None,
     logits: Rows = None,
     labels: Any = None,
+    multi_label: bool = False,
     calibrator: str | Calibrator = "auto",
     max_risk: float | None = 0.05,
     assurance: float = 0.9,
@@ -72,11 +73,13 @@ def calibrate(
         out: A folder for the calibrated model and its report. Without it, nothing is written.
         logits: In place of `model` and `data`: any model's logits, as a file or an array of shape (rows, classes).
         labels: One label a row, for rows in memory that have no label column.
+        multi_label: With `logits` alone: each stands for an independent label. A model's own config says this.
         calibrator: "auto", "temperature", "matrix", "probe", "cue", or a `Calibrator` of your own. "auto" takes the
             simplest that no other clearly beats. Only "temperature" is sure to change no label.
         max_risk: Abstain so that at most this share of the answers is wrong. With None, never abstain.
         assurance: The chance, over the draw of the labelled rows, that this limit holds.
-        coverage: Also give label sets that hold the true label at this rate, such as 0.9.
+        coverage: Also give label sets that hold the true label at this rate, such as 0.9. For a multi-label
+            model it is the share of true labels that must not get a no, and is 0.9 unless `max_risk` is None.
         per_class: Hold the limit within each predicted class, and make label sets cover each true class.
         class_risk: Stricter limits for some predicted classes, such as {"fraud": 0.01}.
         unfamiliar: Refuse the strangest texts, at the cost of this share of ordinary rows. None refuses none, and
@@ -112,11 +115,14 @@ def calibrate(
     require(logits is None or model is None, "`calibrate` takes --model with --data, or --logits alone.")
     run_format = run_folder.format_of(out)
     if model is None:
-        examples, saved = labelled_logits(read_logits(logits, reading, labels), reading)
+        examples, saved = labelled_logits(
+            read_logits(logits, reading, labels), reading, link=link_for(None, multi_label)
+        )
         examples = fit_to_calibrate(examples)
-        predictor = Predictor(SAVED_LOGITS, Calibration(classes=examples.classes))
+        predictor = Predictor(SAVED_LOGITS, Calibration(classes=examples.classes, link=examples.link))
     else:
         predictor = open_predictor(model, dtype)
+        link_for(predictor, multi_label)
         if tokenizes_early(run_format):
             predictor = predictor.with_early_tokenizing()
         examples = fit_to_calibrate(labelled_for(predictor, data, labels, reading), predictor.network)
@@ -125,7 +131,13 @@ def calibrate(
     # UFI explains from a plug-in, so a model always gets one.
     plugin = CUE() if network and calibrator not in tuple(PLUGINS) else None
     plan = plan_for_rows(calibrator, examples[parts[0]], has_model=network is not None, plugin=plugin)
-    rules_for(guarantees, examples.classes, has_model=bool(network), multiple_choice=predictor.calibration.of_choices)
+    rules_for(
+        guarantees,
+        examples.classes,
+        examples.link,
+        has_model=bool(network),
+        multiple_choice=predictor.calibration.of_choices,
+    )
 
     def settings() -> dict[str, Any]:
         shared = {

@@ -23,7 +23,7 @@ from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.model import ModelLike, open_predictor
 from cue_jax.notices import keeping_warnings, warn
 from cue_jax.prediction.dropout_passes import dropout_passes, mean_logits
-from cue_jax.prediction.inputs import labelled_for, only_one_class, require_one_source
+from cue_jax.prediction.inputs import labelled_for, link_for, only_one_class, require_one_source
 from cue_jax.prediction.predictor import SAVED_LOGITS, Predictor
 from cue_jax.report.results import Results
 from cue_jax.runs import identity, run_folder
@@ -37,6 +37,7 @@ def evaluate(
     out: files.PathLike | None = None,
     logits: Rows = None,
     labels: Any = None,
+    multi_label: bool = False,
     mc_dropout: MCDropout | None = None,
     seed: int = 0,
     dtype: str = "float32",
@@ -50,6 +51,7 @@ def evaluate(
         out: A folder for `metrics.json`, `report.html` and `label_review.csv`, which ranks the likely wrong labels.
         logits: In place of `data`: saved logits, as a file or an array. With a model, its calibration is applied.
         labels: One label a row, for rows in memory that have no label column.
+        multi_label: With `logits` alone: each stands for an independent label. A model's own config says this.
         mc_dropout: Also measure the mean of passes with dropout on.
         seed: Fixes the resamples behind the intervals, and the dropout masks.
         dtype: Of the encoder's matrix products: "float32" or "bfloat16".
@@ -66,6 +68,7 @@ def evaluate(
     """
     require(seed >= 0, "--seed must not be negative.")
     predictor, reading = None if model is None else open_predictor(model, dtype), reading or ReadOptions()
+    link = link_for(predictor, multi_label)
     saved: dict[str, np.ndarray] = {}
     not_held_out: list[str] = []
     if predictor is not None and data is None and logits is None and labels is None:
@@ -73,7 +76,7 @@ def evaluate(
             predictor.run, f"{predictor.name} is not a run folder, so it has no test rows of its own. Pass --data FILE."
         )
         assert predictor.run is not None
-        splits, saved, not_held_out = read_splits(predictor.run)
+        splits, saved, not_held_out = read_splits(predictor.run, link)
     else:
         require_one_source(model, data, logits)
         if logits is not None:
@@ -81,7 +84,7 @@ def evaluate(
             if predictor is not None:
                 predictor.require_serves_logits(read.logits.shape[1])
             examples, saved["test"] = labelled_logits(
-                read, reading, predictor.calibration.classes if predictor else None
+                read, reading, predictor.calibration.classes if predictor else None, link
             )
         else:
             assert predictor is not None
@@ -92,7 +95,7 @@ def evaluate(
         splits = {"test": examples}
 
     test = splits["test"]
-    predictor = predictor or Predictor(SAVED_LOGITS, Calibration(classes=test.classes))
+    predictor = predictor or Predictor(SAVED_LOGITS, Calibration(classes=test.classes, link=link))
     predictor = predictor.with_calibration(dataclasses.replace(predictor.calibration, classes=test.classes))
     network = predictor.network.load() if predictor.optional_network and logits is None else None
     require(network or mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")

@@ -31,6 +31,7 @@ def explain(
     shortlist: int = SHORTLIST,
     alpha: int = ALPHA,
     layer: int | None = None,
+    label: str | None = None,
     dtype: str = "float32",
     reading: ReadOptions | None = None,
 ) -> Explanations | None:
@@ -44,6 +45,7 @@ def explain(
         shortlist: How many words "verified" deletes.
         alpha: How many latent dimensions UFI sums.
         layer: UFI reads the token states after this many layers, by default all.
+        label: For a multi-label model: the label to explain, by default each row's most doubtful one.
         dtype: Of the encoder's matrix products: "float32" or "bfloat16".
         reading: Settles what `data` leaves open, such as which column holds the text.
 
@@ -58,7 +60,15 @@ def explain(
     """
     check_output(out, (*JSON_SUFFIXES, ".html"), data)
     name, table, rows = stream(
-        model, data, dtype=dtype, reading=reading, method=method, shortlist=shortlist, alpha=alpha, layer=layer
+        model,
+        data,
+        dtype=dtype,
+        reading=reading,
+        method=method,
+        shortlist=shortlist,
+        alpha=alpha,
+        layer=layer,
+        label=label,
     )
     if out is None:
         return Explanations((own for _, own in rows), table.index)

@@ -14,6 +14,7 @@ from cue_jax.errors import require
 from cue_jax.explanation.explainer import ALPHA, SHORTLIST, Explainer, MethodName
 from cue_jax.explanation.faithfulness import measure_faithfulness
 from cue_jax.model import ModelLike, open_predictor
+from cue_jax.models.links import require_one_label
 from cue_jax.prediction.output import check_output
 from cue_jax.prediction.streaming import surveyed
 from cue_jax.runs.run_folder import FORMAT
@@ -65,6 +66,7 @@ def faithfulness(
     check_output(out, (".json",), data)
     reading = reading or ReadOptions()
     predictor = open_predictor(model, dtype)
+    require_one_label(predictor.calibration.link, "The test of faithfulness")
     table = open_table(data, reading, labelled=False, classes=predictor.calibration.classes)
     texts = [entry.texts for entry in surveyed(table, reading)[1] if entry.problem is None]
     require(texts, f"{table.name} has no row with a text.")

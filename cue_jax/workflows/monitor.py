@@ -70,14 +70,16 @@ def monitor(
     if folder is not None:
         hosts.on_primary(lambda: _require_free(folder))
     predicted = predict_rows(predictor, data, logits, reading or ReadOptions())
-    tally = Tally(calibration.classes, sample, seed)
+    tally = Tally(calibration, sample, seed)
     tally.add(predicted.rows)
     usual, new = reference.histograms, tally.histograms
     require(new.classes.sum(), f"{predicted.table.name} has no usable row.")
 
     signals = compare_signals(usual, new, reference.groups, seed)
     answers = tally.answers.items() if folder is not None and logits is None else []
-    shares = zip(calibration.classes, usual.classes / usual.classes.sum(), new.classes / new.classes.sum(), strict=True)
+    shares = zip(
+        calibration.leading_names, usual.classes / usual.classes.sum(), new.classes / new.classes.sum(), strict=True
+    )
     found: dict[str, Any] = {
         "format": run_folder.FORMAT,
         "command": "monitor",

@@ -12,6 +12,7 @@ from cue_jax.calibration.decide import rule_rows
 from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.calibration.plan import AUTO
 from cue_jax.calibration.rule_setting import with_rules
+from cue_jax.calibration.rules.no import USUAL_COVERAGE
 from cue_jax.calibration.state import RAW, Calibration
 from cue_jax.config.training import describe
 from cue_jax.devices import hosts
@@ -73,19 +74,20 @@ def _reported_rows(model: ModelLike, predictor: Predictor) -> Mapping[str, Score
     if in_memory:
         return in_memory
     assert predictor.run is not None
-    return read_scored(predictor.run, [RAW, *calibration.calibrators])
+    return read_scored(predictor.run, [RAW, *calibration.calibrators], calibration.link)
 
 
 def _ruled(calibration: Calibration, split: Scored) -> Scored:
     novelty = {name: values for name, values in split.decisions.items() if name == "novelty"}
-    decisions = rule_rows(calibration.policy.rules, {"logits": split.logits[calibration.method], **novelty})
+    decisions = rule_rows(calibration.policy, {"logits": split.logits[calibration.method], **novelty})
     return dataclasses.replace(split, decisions=decisions)
 
 
 def _warn_of_what_is_dropped(name: str, old: Calibration, wanted: Guarantees, *, has_model: bool) -> None:
     """An option that is at its default now was probably left out, not chosen."""
     rules, usual = old.to_json(), Guarantees()
-    limit, sets, gate = (rules[key] or {} for key in ("abstention", "label_sets", "unfamiliar"))
+    limit, gate = rules["abstention"] or rules["yes"] or {}, rules["unfamiliar"] or {}
+    sets = rules["label_sets"] or (rules["no"] if rules["no"] and rules["no"]["coverage"] != USUAL_COVERAGE else {})
     earlier = {
         "max_risk": limit.get("max_risk"),
         "assurance": limit.get("assurance", usual.assurance),

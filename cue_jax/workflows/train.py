@@ -16,6 +16,7 @@ from cue_jax.config.training import Config, changed, describe, digest
 from cue_jax.data.cutting import partition
 from cue_jax.data.repeats import are_among, fitted_hashes, text_groups, warn_of_training_rows, without_training_rows
 from cue_jax.devices.mesh import Devices
+from cue_jax.models.links import require_serves
 from cue_jax.notices import keeping_warnings, warn
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.report.results import Results
@@ -46,16 +47,16 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
     if not isinstance(config, Config):
         name, config = config, run_config(config, Config)
         out = out or default_folder(name, config)
+    require_serves(config.objective, config._link, "objective")
     out, splits = out or default_folder(None, config), read_splits(config)
     start = starting_checkpoint(config)
     settings = identity.of_training(config, splits, start)
     run_format = run_folder.format_of(out)
     splits = _held_out(config, splits, run_format)
     plan = plan_for_rows(config.calibrator, splits["dev"], plugin=config.plugin)
-    rules_for(
-        config.guarantees, splits["train"].classes, has_model=True, multiple_choice=splits["train"].multiple_choice
-    )
-    class_weights(config.class_weights, splits["train"])
+    train = splits["train"]
+    rules_for(config.guarantees, train.classes, train.link, has_model=True, multiple_choice=train.multiple_choice)
+    class_weights(config.class_weights, train)
 
     with run_folder.claim(out, "train", settings, config=describe(config), commits=start.commits) as folder:
         predictor = finetuned(config, splits, folder, Devices(), run_format)

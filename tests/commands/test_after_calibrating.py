@@ -14,6 +14,7 @@ import scipy.stats
 
 import cue_jax
 from cue_jax.calibration.calibrators.matrix import Matrix
+from cue_jax.calibration.state import Calibration
 from cue_jax.data.entries import Entry
 from cue_jax.data.table import Row
 from cue_jax.monitoring.tally import Tally
@@ -170,7 +171,7 @@ def test_the_tally_keeps_no_more_of_many_rows_than_of_few():
             )
 
         tracemalloc.start()
-        (tally := Tally(["a"], 200, 0)).add(map(row, range(count)))
+        (tally := Tally(Calibration(classes=("a",)), 200, 0)).add(map(row, range(count)))
         size = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert [own[0] for own in tally.strangest.items()][:2] == [count - 1, count - 2]

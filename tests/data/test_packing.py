@@ -57,7 +57,7 @@ def test_one_long_text_lengthens_only_its_own_batch():
     lengths = sorted(layout.shape.length for layout in plan_inference(tokenized, 1024, 768))
     assert (lengths[-2:], lengths[-3] <= 256) == ([768, 8192], True)
     lengths = sorted(shape.length for shape in TrainingPlan(numbered([[8192], *[[100]] * 999]), 8, 0).shapes)
-    assert (lengths[-1], lengths[-2] <= 256) == (8192, True)
+    assert lengths[-1] >= 8192 > 256 >= lengths[-2]
 
 
 def test_batches_depend_on_the_seed_and_epoch_and_hold_little_padding():

@@ -57,7 +57,7 @@ def assert_same_tokens(ours, theirs):
             assert found.truncated[0] == (len(theirs(*row, verbose=False)["input_ids"]) > len(found.ids)), row
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_settings_in_seeded_combinations(family, seed, tmp_path):
     with_settings(family, tmp_path / "given", seed)

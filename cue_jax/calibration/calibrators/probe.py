@@ -1,7 +1,7 @@
 """The layer probe, on what the head reads and on the mean token states of each third of the layers."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -21,15 +21,26 @@ class Probe(Calibrator):
     features: ClassVar[tuple[str, ...]] = (HEAD_INPUT, *LAYER_MEANS)
 
     def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
-        # A repeated text counts once, or its twin would give its label away in the leave-one-out scores.
-        is_first = np.zeros(len(labels), bool)
-        is_first[np.unique(context.groups, return_index=True)[1]] = True
-        logits, features, labels, where = to_shared_size((evidence.logits, evidence.features, labels, is_first))
-        import scipy.linalg  # noqa: F401 (JAX uses its LAPACK, which has to be loaded before it can be limited)
-
-        # A second thread hardly speeds up an eigendecomposition of this size, and on a busy machine stalls it.
-        with threadpoolctl.threadpool_limits(1, "blas"):
+        logits, features, labels, where = distinct_rows(evidence, labels, context)
+        with one_blas_thread():
             return jax.device_get(fit_probe(logits, features, labels, where=where))
 
     def apply(self, weights: Weights, evidence: Evidence) -> Array:
         return apply_probe(weights, evidence.logits, evidence.features)
+
+
+def distinct_rows(evidence: Evidence, labels: np.ndarray, context: Context) -> tuple[Any, ...]:
+    """The logits, features and labels, padded, and which rows count.
+
+    A repeated text counts once, or its twin would give its label away in the leave-one-out scores.
+    """
+    is_first = np.zeros(len(labels), bool)
+    is_first[np.unique(context.groups, return_index=True)[1]] = True
+    return to_shared_size((evidence.logits, evidence.features, labels, is_first))
+
+
+def one_blas_thread() -> threadpoolctl.threadpool_limits:
+    """A second thread hardly speeds up an eigendecomposition of this size, and on a busy machine stalls it."""
+    import scipy.linalg  # noqa: F401 (JAX uses its LAPACK, which has to be loaded before it can be limited)
+
+    return threadpoolctl.threadpool_limits(1, "blas")

@@ -11,7 +11,8 @@ from cue_jax.calibration.calibrator import Calibrator, Context, Weights
 from cue_jax.calibration.evidence import Evidence
 from cue_jax.data.chunks import to_shared_size
 from cue_jax.functional.temperature import search_temperature
-from cue_jax.statistics.summary import log_losses
+from cue_jax.models.links import link_of
+from cue_jax.statistics.summary import are_right, log_losses
 
 _search = jax.jit(search_temperature)
 
@@ -24,15 +25,18 @@ class Temperature(Calibrator):
     """
 
     name: ClassVar[str] = "temperature"
+    multi_label: ClassVar[bool] = True
 
     caution: float = 3.0
     """In nats. At 0 this is the plain search."""
 
     def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
         # With no error to learn from, the NLL falls all the way to T = 0.
-        if (evidence.logits.argmax(-1) == labels).all():
+        if are_right(evidence.logits, labels).all():
             return {"temperature": 1.0}
-        *rows, where = to_shared_size((evidence.logits, labels, np.ones(len(labels), bool)))
+        link = link_of(labels)
+        questions, answers = link.questions(evidence.logits), link.answers(labels).ravel()
+        *rows, where = to_shared_size((questions.reshape(len(answers), -1), answers, np.ones(len(answers), bool)))
         best = float(_search(*rows, where=where))
         if best < 1 and self.caution:
             gain = (log_losses(evidence.logits, labels) - log_losses(evidence.logits / best, labels)).sum()

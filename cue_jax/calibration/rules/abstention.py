@@ -50,6 +50,12 @@ class Abstention(Rule):
             "error_interval": rate_interval(int(wrong.sum()), len(wrong)),
         }
 
+    def outlook(self, weights: Weights, decisions: Decisions, rows: Calibrated) -> dict[str, Any]:
+        """A line in the table of other limits."""
+        answered = ~decisions["abstain"]
+        classes = len(np.unique(rows.predicted[answered]))
+        return {"threshold": weights["threshold"], "answered": float(answered.mean()), "classes_answered": classes}
+
     def shortfall(self, weights: Weights, classes: Sequence[str]) -> str | None:
         if weights["threshold"] is not None:
             return None

@@ -8,6 +8,7 @@ candidate passes wrongly is then at most that allowance, however many there are.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from cue_jax.calibration.rule import loosened
 
 _CANDIDATES = 200
 # Of the fitting rows, that each candidate answers.
-_SHARES = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
+SHARES = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
 
 
 class Passed(NamedTuple):
@@ -29,7 +30,7 @@ class Passed(NamedTuple):
 class ThresholdSearch:
     def __init__(self, fitting_rows: Calibrated, rule_rows: Calibrated) -> None:
         expected = fitting_rows.confidence if len(fitting_rows.labels) else np.zeros(1)
-        self._candidates = np.append(np.quantile(expected, 1 - _SHARES[:-1]), 0.0)
+        self._candidates = np.append(np.quantile(expected, 1 - SHARES[:-1]), 0.0)
         self._rows, confidence = len(rule_rows.labels), rule_rows.confidence
         order, least = np.argsort(-confidence), loosened(self._candidates, confidence.dtype)
         self._answered = np.searchsorted(-confidence[order], -least, side="right")
@@ -37,13 +38,19 @@ class ThresholdSearch:
 
     def lowest(self, risk: float, failure: float) -> Passed | None:
         chances = np.where(self._answered, scipy.special.bdtr(self._errors, np.maximum(self._answered, 1), risk), 1)
-        passed, allowance = None, 0.0
-        for index, share in enumerate(_allowances(_SHARES * self._rows, risk, failure)):
-            allowance += share
-            passed, allowance = (index, allowance) if allowance and chances[index] <= allowance else (passed, 0.0)
+        passed = last_passed(chances.tolist(), SHARES * self._rows, risk, failure)
         if passed is None:
             return None
         return Passed(float(self._candidates[passed]), float(self._answered[passed] / self._rows))
+
+
+def last_passed(p_values: Sequence[float], expected_rows: np.ndarray, risk: float, failure: float) -> int | None:
+    """Of candidates from the strictest down, which are expected to answer these many rows."""
+    passed, allowance = None, 0.0
+    for index, share in enumerate(_allowances(expected_rows, risk, failure)):
+        allowance += share
+        passed, allowance = (index, allowance) if allowance and p_values[index] <= allowance else (passed, 0.0)
+    return passed
 
 
 def rows_needed(risk: float, failure: float) -> int:

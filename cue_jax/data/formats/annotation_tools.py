@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cue_jax.data.labels import UNDECIDED, NoGold, label_text, negated
+from cue_jax.data.labels import NO_LABEL, UNDECIDED, NoGold, label_text, negated
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import Row, Table, as_text
 from cue_jax.data.writing import ROW_COLUMN, without_guard
@@ -23,7 +23,7 @@ def as_plain_table(table: Table, options: ReadOptions, classes: Sequence[str], *
     if {"data", "annotations"} <= set(header):
         tasks = table.sample(header.index("data"))
         if tasks and all(isinstance(task, dict) for task in tasks):
-            return _label_studio(table)
+            return _label_studio(table, labelled)
     if labelled and "answer" in header and {"label", "accept"} & set(header) and options.label_column != "answer":
         answers = {as_text(cell) for cell in table.sample(header.index("answer"))} - {""}
         if answers and answers <= _ANSWERS:
@@ -35,7 +35,7 @@ def _records(table: Table) -> Iterator[tuple[Row, dict[str, Any]]]:
     return ((row, dict(zip(table.header, row.cells, strict=False))) for row in table.rows())
 
 
-def _label_studio(table: Table) -> Table:
+def _label_studio(table: Table, labelled: bool) -> Table:
     """Each field of a task's data becomes a column, and so does each question that annotators answered."""
     fields: dict[str, None] = {}
     questions: dict[str, None] = {}
@@ -47,6 +47,9 @@ def _label_studio(table: Table) -> Table:
     def rows() -> Iterator[Row]:
         for row, task in _records(table):
             data, verdicts = _as_object(task["data"]), _verdicts(task["annotations"])
+            # A task that nobody has seen differs from one in which no label was ticked.
+            if labelled and all(own.get("was_cancelled") for own in _objects(task["annotations"])):
+                verdicts = dict.fromkeys(questions, NoGold(NO_LABEL))
             yield Row(row.line, [*map(task.get, kept), *map(data.get, fields), *map(verdicts.get, questions)])
 
     # A label that was imported with the task gives way to the annotators'.
