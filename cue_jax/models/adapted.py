@@ -9,7 +9,9 @@ from cue_jax.errors import InputError, listing, require
 from cue_jax.models import hub, lora, weight_files
 from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.models.config_schema import CLASSES
+from cue_jax.models.links import SOFTMAX
 from cue_jax.notices import warn
+from cue_jax.stored import read_json
 
 _TASKS = {"SEQ_CLS": CLASSES, "TOKEN_CLS": "ForTokenClassification", "QUESTION_ANS": "ForQuestionAnswering"}
 _OF_THE_HEAD = ("id2label", "label2id", "num_labels", "problem_type", "finetuning_task")
@@ -26,7 +28,7 @@ def open_adapted(folder: epath.Path, name: str) -> Checkpoint:
         source = hub.locate(adapter.base)
     except InputError as error:
         raise InputError(
-            f"{name} is an adapter, and needs the base_model_name_or_path in its {lora.CONFIG}. {error}"
+            f"{name} is an adapter whose base is missing: correct base_model_name_or_path in {lora.CONFIG}. {error}"
         ) from error
     require(not (source.folder / lora.CONFIG).exists(), f"{name} is an adapter on another adapter. {lora.MERGE_FIRST}")
     # PEFT saves no config.json, so one that is there was put there to describe the classifier.
@@ -35,10 +37,11 @@ def open_adapted(folder: epath.Path, name: str) -> Checkpoint:
     checkpoint = dataclasses.replace(base, folder=source.folder, adapter=adapter, commits=source.commits)
     checkpoint = dataclasses.replace(checkpoint, config=_config(checkpoint, adapter, described=described))
     if not described and checkpoint.why_not_a_classifier() is None and _saved_outputs(checkpoint, adapter):
+        kind = "picking one" if checkpoint.link == SOFTMAX else "giving any"
         warn(
-            f"{name} has no config.json to describe its head, which is read as picking one of "
-            f"{listing(checkpoint.labels)}. To name its classes, or if it is a multi-label or regression head, "
-            "save the config there with `model.config.save_pretrained`."
+            f"{name} has no config.json, so it takes its base's settings, such as the pooling and any class names, and "
+            f"its head is read as {kind} of {listing(checkpoint.labels)}. If training changed those, or made a "
+            "multi-label or regression head, save the config there with `model.config.save_pretrained`."
         )
     return checkpoint
 
@@ -54,7 +57,16 @@ def _config(base: Checkpoint, adapter: lora.Adapter, *, described: bool) -> dict
     if task or mapped:
         config["architectures"] = [family.class_prefix + task if task else str(mapped)]
     count = _saved_outputs(base, adapter)
-    if count and not described and (base.why_not_a_classifier() or count != len(base.outputs)):
+    is_same_head = (base.class_name or "").endswith(CLASSES) and count == len(base.outputs)
+    if count and not described and not is_same_head:
         config = {key: value for key, value in config.items() if key not in _OF_THE_HEAD} | {"num_labels": count}
     words = adapter.whole.get(f"{family.prefix}{family.encoder_names['words']}.weight")
-    return config if words is None else config | {"vocab_size": len(words)}
+    if words is None:
+        return config
+    require(
+        len(words) == read_json(base.folder / "config.json").get("vocab_size")
+        or (adapter.path.parent / "tokenizer_config.json").exists(),
+        f"{base.name} was trained with added tokens, which its base's tokenizer lacks. "
+        "Save the tokenizer there with `tokenizer.save_pretrained`.",
+    )
+    return config | {"vocab_size": len(words)}

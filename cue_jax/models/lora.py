@@ -16,7 +16,7 @@ from cue_jax.stored import Schema, check, read_json
 
 CONFIG = "adapter_config.json"
 FILES = {"adapter_model.safetensors": tensors.read_tensors, "adapter_model.bin": weight_files.read_pickled}
-MERGE_FIRST = "Merge it into the weights with PEFT's `merge_and_unload`, and save the result in a new folder."
+MERGE_FIRST = "Merge it into the weights with PEFT's `merge_and_unload`, and save the result and its tokenizer."
 
 _FACTOR = re.compile(r"(?P<module>.+)\.lora_(?P<embedding>embedding_)?A(?:\.weight)?")
 _WRAPPERS = re.compile(r"^base_model\.model\.|\.(base_layer|modules_to_save)(?=\.)")

@@ -1,6 +1,5 @@
 """A checkpoint's tensors as a plain classifier would have saved them, whichever way it was saved."""
 
-import logging
 import re
 from collections.abc import Mapping
 
@@ -10,8 +9,7 @@ from cue_jax.errors import InputError, require
 from cue_jax.models import lora
 from cue_jax.models.checkpoint import Checkpoint
 from cue_jax.models.weight_files import read_weights
-
-logger = logging.getLogger(__name__)
+from cue_jax.notices import warn
 
 
 def stored_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
@@ -20,7 +18,11 @@ def stored_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     if checkpoint.adapter is not None:
         stored = _merged(stored, checkpoint.adapter, checkpoint)
     if len(checkpoint.outputs) == 1 and checkpoint.why_not_a_classifier() is None:
-        logger.info("%s has one logit, which is read as the log-odds of %r.", checkpoint.name, checkpoint.labels[1])
+        if checkpoint.config.get("problem_type") is None:
+            warn(
+                f"{checkpoint.name} has one output, which is read as the log-odds of {checkpoint.labels[1]!r}. "
+                "That is wrong if it was trained by regression, which its config.json does not say."
+            )
         # softmax([0, z]) is [1 − sigmoid(z), sigmoid(z)].
         for name in (f"{checkpoint.head_names['output']}.{leaf}" for leaf in ("weight", "bias")):
             if name in stored:
@@ -51,7 +53,8 @@ def _merged(base: Mapping[str, np.ndarray], adapter: lora.Adapter, checkpoint: C
         if name not in stored or stored[name].shape != change.shape:
             raise InputError(
                 f"{checkpoint.name} changes {name}, but its base, {adapter.base}, has no such matrix of shape "
-                f"{change.shape}."
+                f"{change.shape}. Either that is another base, or this part of the head was random in training and is "
+                "lost: train with it in PEFT's modules_to_save."
             )
         stored[name] = stored[name] + change
     return stored

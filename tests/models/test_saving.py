@@ -120,12 +120,24 @@ def test_an_adapter_is_merged_with_its_head(folder, tmp_path, caplog):
         ({"alpha_pattern": {"(": 1}}, "alpha_pattern"),
         ({"base_model_name_or_path": "/nowhere/base"}, "base_model_name_or_path.*no folder /nowhere/base"),
         ({"base_model_name_or_path": str(FIXTURES / "mpnet")}, "has no such matrix"),
+        ({"tensors": ADAPTED | {"bert.embeddings.word_embeddings.weight": np.ones((402, 16), "f")}}, "added tokens"),
         ({"tensors": ADAPTED | {f"{QUERY}.lora_B.bias": FIRST[0]}}, r"lora_B\.bias"),
     ],
 )
 def test_an_adapter_that_cannot_be_merged_is_refused_by_name(changes, message, tmp_path):
     with pytest.raises(cue_jax.InputError, match=message):
         cue_jax.load(write_adapter(tmp_path, **changes))
+
+
+def test_an_adapter_with_no_config_keeps_the_kind_of_its_bases_head(folder, tmp_path, caplog):
+    head = {name: STORED[name] for name in ("classifier.weight", "classifier.bias")}
+    adapter = write_adapter(tmp_path / "adapter", ADAPTED | head, base_model_name_or_path=str(folder))
+    rewrite_json(folder / "config.json", problem_type="multi_label_classification")
+    cue_jax.load(adapter)
+    assert "giving any of NEGATIVE" in caplog.text
+    rewrite_json(folder / "config.json", problem_type="regression")
+    with pytest.raises(cue_jax.InputError, match="regression"):
+        cue_jax.load(adapter)
 
 
 def test_an_adapter_beside_whole_weights_may_be_merged_already(folder):
