@@ -1,6 +1,6 @@
 """When a multi-label model says no: the share of true labels that it misses is bounded, on average.
 
-This is conformal risk control (Angelopoulos et al., 2024). The rule rows have to keep the limit with room to spare
+This is conformal risk control. The rule rows have to keep the limit with room to spare
 for one more row, in which every label is missed and which has as many labels as any labelled row had.
 """
 

@@ -2,7 +2,7 @@
 
 A row's yeses are often right or wrong together, so a binomial test on them would pass too easily. Rows are what is
 independent. Each row's excess, wrong yeses − limit · yeses, has a mean above 0 exactly if the limit is broken. The
-test bets a fixed stake against each excess (Waudby-Smith and Ramdas, 2024). If the limit is broken, the winnings
+test bets a fixed stake against each excess. If the limit is broken, the winnings
 have a mean of at most 1, so one over them is a p-value.
 """
 

@@ -1,4 +1,4 @@
-"""Disentangled attention (He et al., 2021): queries and keys also meet a vector for the distance between them."""
+"""Disentangled attention: queries and keys also meet a vector for the distance between them."""
 
 import dataclasses
 

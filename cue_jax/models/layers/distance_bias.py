@@ -1,4 +1,4 @@
-"""A post-norm layer whose heads each learn a bias for how far apart two tokens are (Song et al., 2020)."""
+"""A post-norm layer whose heads each learn a bias for how far apart two tokens are."""
 
 import dataclasses
 
