@@ -6,17 +6,22 @@ LOWEST := $(VENV)-lowest
 # pip leaves bytecode to the first import, and without it each process of a test would compile JAX's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test parity lowest lint wheel
+.PHONY: demo test parity slow lowest lint wheel
 
 demo: $(VENV)/.base
 	$(BIN)/cue-jax train --config quickstart
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
-# Compares with PyTorch, on tiny checkpoints and on nine real ones that it downloads.
+# Compares with PyTorch, on tiny checkpoints and on real ones that it downloads.
 parity: $(VENV)/.test $(VENV)/.parity
-	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal tests/parity/test_*.py
+	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal -m "not slow" tests/parity/test_*.py
+
+# What those two leave out.
+slow: $(VENV)/.test $(VENV)/.parity
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+	HF_HUB_OFFLINE=0 $(BIN)/pytest -q -n 2 --dist worksteal -m slow tests/parity/test_*.py
 
 # One path through each dependency, at the lowest versions that pyproject.toml allows. pip cannot choose those.
 lowest: $(VENV)/.lint

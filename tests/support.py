@@ -142,5 +142,5 @@ def finish(process, code=0):
         output, messages = process.communicate(timeout=600)
     finally:
         process.kill()
-    assert process.returncode == code, messages
+    assert process.returncode == code, f"Exit code {process.returncode}: {messages}"
     return output, messages

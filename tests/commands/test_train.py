@@ -58,6 +58,7 @@ def test_a_changed_config_or_data_file_is_refused_by_name(config_file, trained_r
     assert (run / "calibration.json").read_bytes() == (trained_run / "calibration.json").read_bytes()
 
 
+@pytest.mark.slow
 def test_multiple_choice_from_training_to_explaining(tmp_path, use_devices):
     header = ("context", "choice0", "choice1", "choice2", "label")
     rows = [

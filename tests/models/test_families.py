@@ -24,7 +24,11 @@ def test_no_family_is_named_in_shared_code():
 
 
 @pytest.mark.parametrize(
-    ("family", "objective"), [("modernbert", cue_jax.CME(scale="batch")), ("deberta-v2", cue_jax.ManifoldMixup())]
+    ("family", "objective"),
+    [
+        ("modernbert", cue_jax.CME(scale="batch")),
+        pytest.param("deberta-v2", cue_jax.ManifoldMixup(), marks=pytest.mark.slow),
+    ],
 )
 def test_a_run_in_bfloat16_on_two_devices_resumes_explains_and_exports(
     family, objective, labelled_file, use_devices, tmp_path, monkeypatch

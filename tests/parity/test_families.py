@@ -31,13 +31,14 @@ REAL = {
     "albert/albert-base-v2": (1, 96),
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (1, 96),
 }
+SLOW = ("FacebookAI/xlm-roberta-base", "google-bert/bert-base-uncased", "FacebookAI/roberta-base")
 
 
 def joined(count):
     return " ".join(text for text, _ in reviews(count))
 
 
-@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in REAL])
 def test_real_checkpoints_give_the_same_logits_and_attention_gradients(name):
     checkpoint, (count, length) = open_checkpoint(name), REAL[name]
     model, their_tokenizer = reference.load(checkpoint.folder)

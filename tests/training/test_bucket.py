@@ -2,11 +2,14 @@ import json
 import signal
 import time
 
+import pytest
+
 import cue_jax
 from tests.support import finish, start_command
 from tests.training import bucket
 
 
+@pytest.mark.slow
 def test_a_run_in_a_bucket_resumes_and_predicts(config_file, trained_run):
     with bucket.serve() as (objects, environment):
         train = ("train", "--config", config_file, "--out", "gs://bucket/run")

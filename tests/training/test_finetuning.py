@@ -46,7 +46,12 @@ def test_training_only_the_used_embeddings_equals_training_them_all(rows, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "objective", [cue_jax.CME(weight=1, scale="batch"), cue_jax.ManifoldMixup(), cue_jax.SaliencyMixup()], ids=type
+    "objective",
+    [
+        cue_jax.CME(weight=1, scale="batch"),
+        *(pytest.param(own(), marks=pytest.mark.slow) for own in (cue_jax.ManifoldMixup, cue_jax.SaliencyMixup)),
+    ],
+    ids=type,
 )
 def test_one_four_and_eight_devices_give_the_same_loss_and_gradients(rows, objective):
     config, outcomes = dataclasses.replace(CONFIG, objective=objective, batch_size=12, clip_norm=None), []

@@ -32,6 +32,7 @@ def assert_matches(folder, reference):
             assert found["methods"][method][metric] == pytest.approx(figures[metric], abs=2e-3), (method, metric)
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_and_in_mid_save_changes_no_bit(config_file, trained_run, tmp_path):
     arguments, moments = (
         ("train", "--config", config_file, "--out", tmp_path, "--checkpoint-steps", 4),
