@@ -41,6 +41,7 @@ def test_the_same_in_a_bucket(tmp_path):
         assert_stops_and_resumes(play("phases", "gs://bucket/run", env=environment), tmp_path)
 
 
+@pytest.mark.slow
 def test_in_every_command(config_file, labelled_file, trained_run, tmp_path):
     sweep = tmp_path / "config.py"
     methods = "{'plain': cue_jax.Method()}"
