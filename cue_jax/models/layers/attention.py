@@ -1,6 +1,7 @@
 """Attention within each text of a packed row."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -19,6 +20,19 @@ _Cut = Callable[[Array, int], Array]
 
 def by_head(projected: Array, heads: int) -> Array:
     return projected.reshape(*projected.shape[:-1], heads, -1)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def float32_scores(pattern: str, left: Array, right: Array) -> Array:
+    """An einsum that is not rounded to its inputs' dtype, as the softmax would magnify that rounding."""
+    return jnp.einsum(pattern, left, right, precision=PRECISION, preferred_element_type=jnp.float32)
+
+
+@float32_scores.defjvp
+def _scores_jvp(pattern: str, inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """JAX's own rule would multiply by a float32 cotangent, which an accelerator does several times slower."""
+    _, change = jax.jvp(functools.partial(jnp.einsum, pattern, precision=PRECISION), inputs, tangents)
+    return float32_scores(pattern, *inputs), change.astype(jnp.float32)
 
 
 def attend(
@@ -44,13 +58,7 @@ def attend(
         def gaps(numbers: Array) -> Array:
             return asking(context.askers(numbers), 1)[:, None, :, None] - seen(numbers, 1)[:, None, None, :]
 
-        scores = scale * jnp.einsum(
-            "rhqd,rhkd->rhqk",
-            asking(queries, 2),
-            seen(keys, 2),
-            precision=PRECISION,
-            preferred_element_type=jnp.float32,
-        )
+        scores = scale * float32_scores("rhqd,rhkd->rhqk", asking(queries, 2), seen(keys, 2))
         visible = gaps(tokens.slots) == 0
         visible = visible if reach is None else visible & (jnp.abs(gaps(tokens.positions)) <= reach)
         weights, paid = jax.nn.softmax(jnp.where(visible, scores if bias is None else scores + bias, -1e30)), None

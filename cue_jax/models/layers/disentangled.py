@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from cue_jax.models.architecture import ACTIVATIONS, Architecture, LayerDesign
-from cue_jax.models.layers.attention import by_head
+from cue_jax.models.layers.attention import by_head, float32_scores
 from cue_jax.models.layers.parts import INITIALIZER, PRECISION, Attention, Context, Outputs, States, linear, norm
 from cue_jax.models.layers.post_norm import PostNormLayer
 
@@ -82,14 +82,8 @@ class DisentangledLayer(PostNormLayer):
 
         def term(content: nnx.Linear, position: nnx.Linear, behind: np.ndarray) -> Array:
             used, order = np.unique(design.table_rows(behind), return_inverse=True)
-            scores = jnp.einsum(
-                "rthd,ohd->rhto",
-                by_head(content(states), heads),
-                by_head(position(vectors[used])[order], heads),
-                precision=PRECISION,
-                preferred_element_type=jnp.float32,
-            )
-            return _by_other_token(scores)
+            contents, positions = by_head(content(states), heads), by_head(position(vectors[used])[order], heads)
+            return _by_other_token(float32_scores("rthd,ohd->rhto", contents, positions))
 
         terms = []
         if design.content_to_position:
