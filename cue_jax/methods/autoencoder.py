@@ -8,10 +8,10 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Bool
 
-from cue_jax.errors import require
 from cue_jax.functional.cue import cue_orthogonality
 from cue_jax.functional.priors import diffusion_discrepancy, gaussian_divergence
 from cue_jax.methods.plugin import Latent, Plugin, Weights
+from cue_jax.methods.settings import may_count, require_setting
 from cue_jax.methods.step import gathered
 from cue_jax.models.dropout import Key
 
@@ -31,7 +31,7 @@ class Autoencoder(Plugin):
     def __post_init__(self) -> None:
         super().__post_init__()
         for field in ("orthogonality", "gaussian_prior", "wasserstein"):
-            require(getattr(self, field) >= 0, f"plugin.{field} must not be negative.")
+            require_setting(getattr(self, field) >= 0, f"plugin.{field} must not be negative.")
 
     def penalties(
         self,
@@ -43,13 +43,13 @@ class Autoencoder(Plugin):
     ) -> tuple[Array, dict[str, Array]]:
         """The weighted sum of the penalties, and each one, from z's (mean, log-variance, sample)."""
         terms = {"orthogonality": cue_orthogonality(weights["decoder"])}
-        if self.gaussian_prior or self.wasserstein:
+        if may_count(self.gaussian_prior) or may_count(self.wasserstein):
             posterior, where = gathered((posterior, where), axis_name)
             where = jnp.repeat(where, posterior[0].shape[1])
             mean, log_variance, latent = (part.reshape(len(where), -1) for part in posterior)
-        if self.gaussian_prior:
+        if may_count(self.gaussian_prior):
             terms["gaussian_prior"] = gaussian_divergence(mean, log_variance, where=where)
-        if self.wasserstein:
+        if may_count(self.wasserstein):
             prior_key = jax.random.key(0) if key is None else jax.random.fold_in(key, 1)
             terms["wasserstein"] = diffusion_discrepancy(latent, dirichlet(prior_key, latent.shape), where=where)
         return jnp.stack([getattr(self, name) * term for name, term in terms.items()]).sum(), terms

@@ -1,6 +1,7 @@
 """CME (Li et al., 2022): the pairwise hinge on confidence × the norm of attention × gradient."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -14,7 +15,8 @@ from cue_jax.methods.confidence_hinge import ConfidenceHinge
 from cue_jax.methods.step import gathered, overall_mean
 from cue_jax.models.classifier import Classifier, Logits
 from cue_jax.models.dropout import Key
-from cue_jax.models.inputs import Batch
+from cue_jax.models.encoder import Encoder
+from cue_jax.models.inputs import Batch, Tokens
 from cue_jax.models.layers.parts import Attention
 
 ExampleAttention = Float[Array, "examples heads length"]
@@ -61,20 +63,9 @@ class CME(ConfidenceHinge):
         Where the head reads the mean of a text's tokens, the mean of their attention takes the first token's place.
         The forward pass is the one that training uses; the extra backward pass stops at this layer.
         """
-        encoder, tokens, settings = classifier.encoder, batch.tokens, classifier.architecture
-        last = settings.layers - 1
-        layer = last if self.released else max(last - 1, 0)
-        below = encoder.run(encoder.embed(tokens, key), tokens, key, stop=layer)
-
-        def top(probe: Attention) -> tuple[Logits, Attention | None]:
-            states, attention = encoder.layer(layer, below, tokens, key, probe=probe)
-            features = encoder.run(states, tokens, key, start=layer + 1)
-            return classifier.head(batch.by_example(features), key), attention
-
-        probe = jnp.zeros((*tokens.starts.shape, settings.heads, tokens.ids.shape[1]))
-        logits, pull_back, attention = jax.vjp(top, probe, has_aux=True)
-        assert attention is not None
-        (gradient,) = pull_back(fill(self._slope(logits, batch, axis_name), batch.where))
+        features, pull_back, attention = watched_pass(classifier.encoder, batch.tokens, key, last=self.released)
+        logits, through_head = jax.vjp(lambda features: classifier.head(batch.by_example(features), key), features)
+        (gradient,) = pull_back(*through_head(fill(self._slope(logits, batch, axis_name), batch.where)))
         return logits, batch.of_gold(attention), batch.of_gold(gradient)
 
     def _slope(self, logits: Logits, batch: Batch, axis_name: str | None) -> Logits:
@@ -84,3 +75,22 @@ class CME(ConfidenceHinge):
         targets = self.targets(batch.labels, logits.shape[-1])
         errors = jax.nn.softmax(logits) * targets.sum(-1, keepdims=True) - targets
         return ratio(errors, gathered(batch.where, axis_name).sum())
+
+
+def watched_pass(
+    encoder: Encoder, tokens: Tokens, key: Key, *, last: bool = False
+) -> tuple[Float[Array, "rows slots width"], Callable[[Array], tuple[Attention]], Attention]:
+    """The features, what takes a gradient by them back to the watched attention, and that attention.
+
+    It is that of the layer before the last, or of the `last`.
+    """
+    settings = encoder.architecture
+    layer = settings.layers - 1 if last else max(settings.layers - 2, 0)
+    below = encoder.run(encoder.embed(tokens, key), tokens, key, stop=layer)
+
+    def top(probe: Attention) -> tuple[Array, Attention]:
+        states, attention = encoder.layer(layer, below, tokens, key, probe=probe)
+        assert attention is not None
+        return encoder.run(states, tokens, key, start=layer + 1), attention
+
+    return jax.vjp(top, jnp.zeros((*tokens.starts.shape, settings.heads, tokens.ids.shape[1])), has_aux=True)

@@ -5,9 +5,9 @@ import dataclasses
 import jax
 from jaxtyping import Array, Float
 
-from cue_jax.errors import require
 from cue_jax.functional.cme import pairwise_hinge
 from cue_jax.methods.objective import Objective, cross_entropy
+from cue_jax.methods.settings import require_setting
 from cue_jax.methods.step import Loss, gathered
 from cue_jax.models.classifier import Classifier, Logits
 from cue_jax.models.dropout import Key
@@ -24,7 +24,7 @@ class ConfidenceHinge(Objective):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.weight >= 0, "objective.weight must not be negative.")
+        require_setting(self.weight >= 0, "objective.weight must not be negative.")
 
     def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
         require_serves(self, classifier.architecture.link, "objective")

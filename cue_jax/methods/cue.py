@@ -1,18 +1,17 @@
 """CUE (Li et al., 2023), with the loss of the paper's text."""
 
 import dataclasses
-import math
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from cue_jax.errors import require
 from cue_jax.functional.cue import cue_divergence, cue_entropy, cue_reconstruction
 from cue_jax.functional.masking import fill
 from cue_jax.methods.autoencoder import Autoencoder
 from cue_jax.methods.plugin import FeatureBatch, Latent, Weights, affine, noise, principal_directions, product
+from cue_jax.methods.settings import require_setting
 from cue_jax.methods.step import Loss, overall_mean
 from cue_jax.models.classifier import Features, Head
 from cue_jax.models.dropout import Key
@@ -36,13 +35,15 @@ class CUE(Autoencoder):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.noise > 0, "plugin.noise must be above 0.")
+        require_setting(self.noise > 0, "plugin.noise must be above 0.")
         for field in ("reconstruction", "divergence", "entropy"):
-            require((getattr(self, field) or 0) >= 0, f"plugin.{field} must not be negative.")
+            weight = getattr(self, field)
+            require_setting(weight is None or weight >= 0, f"plugin.{field} must not be negative.")
 
     def tuned(self, temperature: float) -> Self:
         # γ₂·KL − γ₃·H is least at the frozen probabilities with a temperature of 1 + γ₃/γ₂.
-        entropy = self.divergence * max(temperature - 1, 0) if self.entropy is None else self.entropy
+        excess = (temperature - 1 + abs(temperature - 1)) / 2  # max(T − 1, 0), for a float and a tracer alike.
+        entropy = self.divergence * excess if self.entropy is None else self.entropy
         return dataclasses.replace(self, entropy=entropy)
 
     def init(self, features: Features, key: Array, head: Head) -> Weights:
@@ -51,7 +52,7 @@ class CUE(Autoencoder):
             "mean.kernel": decoder.T,
             "mean.bias": jnp.zeros(len(decoder)),
             "log_variance.kernel": jnp.zeros_like(decoder.T),
-            "log_variance.bias": jnp.full(len(decoder), 2 * math.log(self.noise), jnp.float32),
+            "log_variance.bias": jnp.full(len(decoder), 2 * jnp.log(self.noise), jnp.float32),
             "decoder": decoder,
         }
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from cue_jax.errors import require
 from cue_jax.methods.objective import Objective
+from cue_jax.methods.settings import require_setting
 from cue_jax.methods.step import Loss
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.dropout import Key
@@ -26,7 +26,7 @@ class ManifoldMixup(Objective):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.alpha > 0, "objective.alpha must be above 0.")
+        require_setting(self.alpha > 0, "objective.alpha must be above 0.")
 
     def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
         if key is None or axis_name is not None:

@@ -11,8 +11,8 @@ import optax
 import tyro
 from jaxtyping import Array, Bool, Float, Int
 
-from cue_jax.errors import require
 from cue_jax.functional.masking import masked_mean
+from cue_jax.methods.settings import require_setting
 from cue_jax.methods.step import Loss
 from cue_jax.models.classifier import Classifier, Logits
 from cue_jax.models.dropout import Key
@@ -35,7 +35,8 @@ class Objective(abc.ABC):
     )
 
     def __post_init__(self) -> None:
-        require(0 <= self.label_smoothing < 1, "objective.label_smoothing must be at least 0 and below 1.")
+        within = (self.label_smoothing >= 0) & (self.label_smoothing < 1)
+        require_setting(within, "objective.label_smoothing must be at least 0 and below 1.")
 
     @abc.abstractmethod
     def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:

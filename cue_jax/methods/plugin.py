@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from cue_jax.errors import require
+from cue_jax.methods.settings import require_setting
 from cue_jax.methods.step import Loss
 from cue_jax.models.classifier import Features, Head, Logits
 from cue_jax.models.dropout import Key
@@ -51,7 +51,7 @@ class Plugin(abc.ABC):
 
     def __post_init__(self) -> None:
         for field in ("latent", "epochs", "batch_size", "learning_rate"):
-            require(getattr(self, field) > 0, f"plugin.{field} must be above 0.")
+            require_setting(getattr(self, field) > 0, f"plugin.{field} must be above 0.")
 
     def tuned(self, temperature: float) -> Self:
         """These settings, completed from the temperature that was fitted on held-out rows."""

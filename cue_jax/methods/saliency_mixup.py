@@ -8,9 +8,9 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Bool, Float, Int
 
-from cue_jax.errors import require
 from cue_jax.functional.masking import norm, ratio
 from cue_jax.methods.objective import PilotedObjective, cross_entropy
+from cue_jax.methods.settings import require_setting
 from cue_jax.methods.step import Loss
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.dropout import Key
@@ -28,7 +28,7 @@ class SaliencyMixup(PilotedObjective):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.alpha > 0, "objective.alpha must be above 0.")
+        require_setting(self.alpha > 0, "objective.alpha must be above 0.")
 
     def take_notes(
         self, logits: Float[np.ndarray, "epochs examples classes"], labels: Int[np.ndarray, " examples"]
