@@ -1,3 +1,4 @@
+from .backbone import Backbone as Backbone
 from .calibration.calibrator import Calibrator as Calibrator
 from .calibration.evidence import Evidence as Evidence
 from .calibration.guarantees import Guarantees as Guarantees
@@ -65,6 +66,7 @@ from .report.plotting import plot_reliability as plot_reliability
 from .report.plotting import plot_risk_coverage as plot_risk_coverage
 from .report.results import Results as Results
 from .workflows.calibrate import calibrate as calibrate
+from .workflows.compare import compare as compare
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.explain import explain as explain
 from .workflows.export import export as export

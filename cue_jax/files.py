@@ -93,6 +93,10 @@ def remove(path: epath.Path) -> None:
 
 
 def write_bytes(path: epath.Path, content: bytes) -> None:
+    if is_remote(path):
+        # An object appears whole by itself, and writers on other hosts would take a scratch copy for a leftover.
+        path.write_bytes(content)
+        return
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 

@@ -9,7 +9,6 @@ import numpy as np
 from cue_jax import files
 from cue_jax.data.columns import Texts
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.packing import Layout, Shape, round_up
 from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.table import Table
 from cue_jax.errors import require
@@ -19,6 +18,7 @@ from cue_jax.exporters.folder import write_folder
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.inputs import Batch
+from cue_jax.prediction.batches import padded_batch
 from cue_jax.prediction.predictions import Prediction, Predictions
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.prediction.streaming import predict_table, whole_texts
@@ -122,6 +122,7 @@ class Model:
             texts: The rows. One with a blank text is skipped, and keeps its place in the result.
             method: "verified" deletes the words with the largest gradient and asks the model again, and
                 "occlusion" does so for every word. "gradient" and "ufi" only estimate; UFI needs a plug-in.
+                "attention" gives CME's attribution of the prediction to each word.
             shortlist: How many words "verified" deletes.
             alpha: How many latent dimensions UFI sums.
             layer: UFI reads the token states after this many layers, by default all.
@@ -158,7 +159,7 @@ class Model:
             >>> cue_jax.load("my-model").features(["Works well.", "It broke."]).shape[:2]
             (2, 1)
         """
-        return self._predictor.network.head_inputs(_whole_texts(texts))
+        return self._predictor.network.head_inputs(texts_of(texts))
 
     def batch(
         self, texts: Rows, labels: Sequence[int] | Sequence[Sequence[int]], *, length: int | None = None
@@ -179,15 +180,7 @@ class Model:
             >>> model.batch(["Works well.", "It broke."], [1, 0], length=16).tokens.ids.shape
             (2, 16)
         """
-        rows = _whole_texts(texts)
-        require(len(rows) == len(labels), f"There are {len(rows)} texts and {len(labels)} labels.")
-        count = len(self._predictor.classes_for(rows[0]))
-        self._predictor.calibration.link.require_labels(np.asarray(labels), count)
-        tokenized = self._predictor.network.tokenizer(rows)
-        longest, sequences = int(tokenized.lengths.max()), np.arange(tokenized.lengths.size)
-        require(longest <= (length or longest), f"A text has {longest} tokens, more than the length of {length}.")
-        layout = Layout(tokenized, sequences, sequences, Shape(len(sequences), length or round_up(longest, 8), 1))
-        return jax.device_put(layout.batch(np.asarray(labels), len(rows)))
+        return padded_batch(self._predictor, texts_of(texts), labels, length)
 
     def save(self, out: files.PathLike) -> None:
         """Write the model and its calibration, as `export` does, to a folder that `load` opens.
@@ -226,5 +219,5 @@ def _table(texts: Rows, reading: ReadOptions) -> Table:
     return open_table([texts] if isinstance(texts, str) else texts, reading, labelled=False, name="`texts`")
 
 
-def _whole_texts(texts: Rows) -> list[Texts]:
+def texts_of(texts: Rows) -> list[Texts]:
     return whole_texts(_table(texts, ReadOptions()), ReadOptions())

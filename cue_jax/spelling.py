@@ -10,7 +10,7 @@ _READING = (
 )
 _OTHERS = (
     r"data\.[a-z]+|model|data|logits|out|calibrator|max-risk|assurance|coverage|seed|method|shortlist|alpha|layer|rows"
-    "|tensorboard|per-class|class-risk|class-weights|unfamiliar|sample|multi-label|label"
+    "|tensorboard|per-class|class-risk|class-weights|unfamiliar|sample|multi-label|label|workers|worker"
 )
 _VALUE = r"True|False|None|[\d.]*\d|'[^']*'|(?P<word>temperature|matrix|verified|none)|FILE|NAME"
 # The first branch passes over quoted text, which is the user's own.

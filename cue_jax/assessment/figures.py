@@ -74,3 +74,4 @@ def _of_a_label(
 
 
 FIGURES: Mapping[Link, Callable[[Scored, int], dict[str, Any]]] = {SOFTMAX: _of_one_label, SIGMOID: _of_several_labels}
+SUMMARIES: Mapping[Link, Callable[..., dict[str, Any]]] = {SOFTMAX: summarise, SIGMOID: summarise_labels}

@@ -17,7 +17,9 @@ from cue_jax.data.writing import write_records
 from cue_jax.errors import require
 from cue_jax.models import tensors
 from cue_jax.models.links import Link
+from cue_jax.prediction.saved_rows import saved_rows
 from cue_jax.runs import run_folder
+from cue_jax.runs.migrations import keeps_all_logits
 from cue_jax.runs.schemas import Metrics
 
 _OF_METHOD = "logits/"
@@ -66,6 +68,28 @@ def read_scored(run: epath.Path, methods: list[str], link: Link) -> dict[str, Sc
         novelty = {"novelty": arrays["novelty"]} if "novelty" in arrays else {}
         scored[name] = Scored(examples, logits, novelty, arrays["truncated"])
     return scored
+
+
+def read_method(run: epath.Path, method: str, link: Link) -> dict[str, tuple[Examples, np.ndarray]]:
+    """Each split's rows, with the logits of the raw model or of the calibrator in use."""
+    if method != RAW and keeps_all_logits(run_folder.format_of(run)):
+        return {name: (own.examples, own.logits[method]) for name, own in read_scored(run, [method], link).items()}
+    saved = read_splits(run, link)
+    return {
+        name: (own, saved.logits[name] if method == RAW else _logits_in_use(run, name, own))
+        for name, own in saved.examples.items()
+    }
+
+
+def _logits_in_use(run: epath.Path, split: str, examples: Examples) -> np.ndarray:
+    """From the probabilities, which are stored to 8 decimals."""
+    rows = saved_rows(run, split)
+    probabilities = [[row.probabilities.get(name) for name in examples.classes] for row in rows]
+    require(
+        len(probabilities) == len(examples) and not any(None in row for row in probabilities),
+        f"{run}: the probabilities in {split}.jsonl do not belong to its rows.",
+    )
+    return np.log(np.maximum(np.array(probabilities), 5e-9))
 
 
 def _arrays_of(run: epath.Path, split: str) -> epath.Path:

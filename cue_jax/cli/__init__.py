@@ -23,6 +23,8 @@ COMMANDS = {
     "explain": "Find the words behind each row's uncertainty.",
     "monitor": "Check whether unlabelled rows have shifted from the calibration rows.",
     "sweep": "Compare methods over seeds, and write tables and figures.",
+    "compare": "Put two runs side by side, with the rows where they part.",
+    "doctor": "Check that this machine trains correctly, and measure its speed.",
     "export": "Write a Hugging Face folder that PyTorch loads.",
 }
 # Of a repeated flag, the parser would keep only the last.

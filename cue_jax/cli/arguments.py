@@ -146,8 +146,9 @@ class Explain:
     """CSV, TSV, JSON, JSON Lines, xlsx, Parquet, or plain text with a row a line."""
     out: Text = None
     """A .jsonl or .html file, or - for JSON Lines on standard output. Default: print for reading."""
-    method: Literal["verified", "occlusion", "gradient", "ufi"] = "verified"
-    """verified deletes a shortlist of words and occlusion every word; gradient and ufi only estimate."""
+    method: Literal["verified", "occlusion", "gradient", "ufi", "attention"] = "verified"
+    """verified deletes a shortlist of words and occlusion every word; gradient and ufi only estimate.
+    attention is CME's attribution of the prediction to each word."""
     shortlist: int = 10
     """How many words verified deletes."""
     alpha: int = 10
@@ -195,6 +196,37 @@ class Sweep:
     """The sweep's folder."""
     dry_run: bool = False
     """List the work, and do none of it."""
+    worker: int | None = None
+    """With --workers: this process's number, from 0. It runs only its own share of the cells."""
+    workers: int = 1
+    """How many processes share the sweep and its folder. The last one to finish writes the tables."""
+    hosts: Cluster
+
+
+@_options
+class Compare:
+    """Put two runs side by side on the test rows that they share, and list the rows where they part."""
+
+    first: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FIRST")]
+    """A folder from train or calibrate."""
+    second: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="SECOND")]
+    """Another. Differences are this run's figure less the first's."""
+    out: Text = None
+    """A folder for compare.json, report.html and parted_rows.csv."""
+    raw: bool = False
+    """Compare the models as they were trained, without their calibrators."""
+    seed: int = 0
+    """Fixes the resamples behind the intervals."""
+
+
+@_options
+class Doctor:
+    """Check that this machine trains correctly, and measure its speed. Exits with 1 if a check fails."""
+
+    out: Text = None
+    """Test saving and resuming in this folder or bucket, and leave it as it was. Default: a temporary folder."""
+    json: Text = None
+    """A .json file for the findings, or - for standard output."""
     hosts: Cluster
 
 

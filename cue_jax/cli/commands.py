@@ -103,11 +103,30 @@ def _sweep(given: arguments.Sweep, shows: bool) -> None:
     from cue_jax.report import terminal
     from cue_jax.workflows.sweep import sweep
 
-    results = sweep(given.config, given.out, dry_run=given.dry_run)
+    results = sweep(given.config, given.out, dry_run=given.dry_run, worker=given.worker, workers=given.workers)
     if shows and given.dry_run:
-        terminal.show_work(results["work"])
+        terminal.show_work(results["work"], shared=given.workers > 1)
+    elif shows and "work" in results:
+        terminal.show_work_left(results["work"])
     elif shows:
         terminal.show_sweep(results, given.out)
+
+
+def _compare(given: arguments.Compare, shows: bool) -> None:
+    from cue_jax.report.two_runs import show_two_runs
+    from cue_jax.workflows.compare import compare
+
+    show_two_runs(compare(given.first, given.second, out=given.out, raw=given.raw, seed=given.seed), given.out)
+
+
+def _doctor(given: arguments.Doctor, shows: bool) -> int:
+    from cue_jax.report.terminal import show_diagnosis
+    from cue_jax.workflows.doctor import doctor
+
+    found = doctor(out=given.out, json=given.json, distributed=given.hosts.distributed)
+    if shows and given.json != "-":
+        show_diagnosis(found)
+    return 0 if found["passed"] else 1
 
 
 def _export(given: arguments.Export, shows: bool) -> None:
@@ -123,5 +142,7 @@ _COMMANDS: dict[str, tuple[Any, Any]] = {
     "explain": (arguments.Explain, _explain),
     "monitor": (arguments.Monitor, _monitor),
     "sweep": (arguments.Sweep, _sweep),
+    "compare": (arguments.Compare, _compare),
+    "doctor": (arguments.Doctor, _doctor),
     "export": (arguments.Export, _export),
 }

@@ -1,4 +1,4 @@
-"""The four ways to score words, and the verdict drawn from their scores."""
+"""The ways to score words, and the verdict drawn from their scores."""
 
 import dataclasses
 import itertools
@@ -14,7 +14,7 @@ from cue_jax.data.entries import Entry
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.table import Table
 from cue_jax.errors import require, suggestion
-from cue_jax.explanation import gradient, ufi
+from cue_jax.explanation import attention, gradient, ufi
 from cue_jax.explanation.results import SURE, Explanation, Explanations, Word
 from cue_jax.explanation.words import Span, segment, without
 from cue_jax.models.links import SOFTMAX
@@ -22,7 +22,7 @@ from cue_jax.prediction.predictions import UNSURE, as_predictions, skipped_predi
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.prediction.streaming import by_row
 
-MethodName = Literal["verified", "occlusion", "gradient", "ufi"]
+MethodName = Literal["verified", "occlusion", "gradient", "ufi", "attention"]
 
 SHORTLIST, ALPHA = 10, 10
 _MOST_BLAMED = 3
@@ -37,6 +37,7 @@ class _Scores(NamedTuple):
 
     values: np.ndarray
     without: dict[int, np.ndarray]
+    attributions: np.ndarray | None = None
 
 
 def entropies(probabilities: np.ndarray) -> np.ndarray:
@@ -88,12 +89,18 @@ class Explainer:
         if self.method == "ufi":
             by_token, dimensions = ufi.token_scores(predictor, tokenized, evidence, alpha=self.alpha, layer=self.layer)
             estimates = words.by_word(by_token, mean=True)
+        elif self.method == "attention":
+            outputs = decisions["probabilities"].argmax(-1) if link == SOFTMAX else questions
+            by_token = attention.token_attributions(predictor.network, tokenized, evidence, outputs)
+            estimates = words.by_word(by_token, mean=False)
         elif self.method == "occlusion":
             estimates = [np.zeros(len(own)) for own in words.spans]
         else:
             estimates = words.by_word(gradient.token_gradients(predictor, tokenized, evidence, questions), mean=False)
         if self.measures:
             scores = self._delete(examples, words.spans, estimates, entropy, questions)
+        elif self.method == "attention":
+            scores = [_Scores(np.abs(own), {}, own) for own in estimates]
         else:
             scores = [_Scores(own, {}) for own in estimates]
 
@@ -176,6 +183,7 @@ def _words(
             score=float(scores.values[index]),
             measured=index in scores.without,
             blamed=index in blamed,
+            attribution=None if scores.attributions is None else float(scores.attributions[index]),
             without=dict(zip(classes, scores.without[index].tolist(), strict=True))
             if index in scores.without
             else None,

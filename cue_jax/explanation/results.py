@@ -11,7 +11,7 @@ from cue_jax.rendering import percent, render
 
 # From this confidence up, the model counts as sure and no word is blamed.
 SURE = 0.9
-_MOST_LISTED = 12
+_MOST_LISTED, _MOST_ATTRIBUTED = 12, 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,9 @@ class Word:
 
     A `measured` score is the fall in entropy when the word was really deleted, and `without` holds
     the probabilities then. Other scores are estimates, or 0 for a word that `verified` did not check.
+
+    The method "attention" also gives an `attribution`, which is positive for a word that speaks for the predicted
+    label and negative for one that speaks against it. The score is then its size.
     """
 
     text: str
@@ -30,6 +33,7 @@ class Word:
     measured: bool
     blamed: bool
     without: Mapping[str, float] | None = None
+    attribution: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,7 +82,10 @@ class Explanation(Prediction):
         if self.skipped:
             return super().to_json() | {"entropy": None, "words": []}
         return super().to_json() | {
-            "words": [dict(vars(word)) for word in self.words],
+            "words": [
+                {key: own for key, own in vars(word).items() if key != "attribution" or own is not None}
+                for word in self.words
+            ],
             "torn_between": self.torn_between,
         }
 
@@ -113,6 +120,18 @@ def pieces(explanation: Explanation, field: int) -> Iterator[tuple[str, bool]]:
     yield text[position:], False
 
 
+def shades(explanation: Explanation, field: int) -> Iterator[tuple[str, float]]:
+    """One of the texts, cut at every word, with each piece's attribution as a share of the largest."""
+    text, position = explanation.texts[field], 0
+    largest = max((word.score for word in explanation.words), default=0) or 1
+    for word in explanation.words:
+        if word.field == field:
+            yield text[position : word.start], 0
+            yield word.text, (word.attribution or 0) / largest
+            position = word.end
+    yield text[position:], 0
+
+
 def outcome(word: Word) -> str:
     """What the model says without a checked word."""
     label, probability = max((word.without or {}).items(), key=lambda item: item[1])
@@ -143,6 +162,8 @@ def findings(explanation: Explanation) -> list[str]:
         lines = [f"Measured without {'; '.join(f'“{word.text}”: {outcome(word)}' for word in blamed)}."]
     else:
         lines = [f"Estimated by {explanation.method}, not checked: {', '.join(f'“{word.text}”' for word in blamed)}."]
+    if explanation.method == "attention":
+        lines += _sides(explanation)
     if others:
         listed = ", ".join(f"“{word.text}” {outcome(word)}" for word in others[:_MOST_LISTED])
         lines.append(f"Also tried without: {listed}{', …' if len(others) > _MOST_LISTED else '.'}")
@@ -155,10 +176,18 @@ def findings(explanation: Explanation) -> list[str]:
     return lines + (["The text was truncated: the model read only a part of it."] if explanation.truncated else [])
 
 
+def _sides(explanation: Explanation) -> Iterator[str]:
+    words = sorted(explanation.words, key=lambda word: -word.score)
+    for side, sign in (("For", 1), ("Against", -1)):
+        own = [f"“{word.text}” {word.attribution:+.2g}" for word in words if sign * (word.attribution or 0) > 0]
+        if own:
+            yield f"{side} {explanation.explained_label or explanation.label}: {', '.join(own[:_MOST_ATTRIBUTED])}."
+
+
 def in_terminal(explanation: Explanation, title: str = "") -> MarkedTexts:
     texts = [list(pieces(explanation, field)) for field in range(len(explanation.texts))]
     return MarkedTexts(title + headline(explanation), texts, findings(explanation))
 
 
 # For the templates.
-HELPERS = {"pieces": pieces, "headline": headline, "findings": findings, "outcome": outcome}
+HELPERS = {"pieces": pieces, "shades": shades, "headline": headline, "findings": findings, "outcome": outcome}

@@ -1,5 +1,8 @@
 """A Hugging Face folder, with the calibration beside the weights."""
 
+import contextlib
+from collections.abc import Iterator
+
 from etils import epath
 
 from cue_jax import files
@@ -26,15 +29,23 @@ def copy_model(predictor: Predictor, run: epath.Path) -> None:
             predictor.network.save(scratch, predictor.calibration.classes)
 
 
-def write_folder(predictor: Predictor, out: files.PathLike) -> None:
+@contextlib.contextmanager
+def new_folder(out: files.PathLike) -> Iterator[epath.Path]:
+    """A scratch folder that becomes `out` once it is whole."""
     require_new_folder(out)
-    folder, calibration, network = files.as_path(out), predictor.calibration, predictor.optional_network
+    folder = files.as_path(out)
     with files.replacing(folder if files.is_remote(folder) else folder.resolve()) as scratch:
+        yield scratch
+        if folder.exists():
+            folder.resolve().rmdir()
+
+
+def write_folder(predictor: Predictor, out: files.PathLike) -> None:
+    calibration, network = predictor.calibration, predictor.optional_network
+    with new_folder(out) as scratch:
         if network is not None:
             network.save(scratch, calibration.classes)
         if calibration.method != RAW:
             save_calibration(scratch, calibration)
             if network is not None:
                 files.write_text(scratch / "README.md", readme(calibration, network.tokenizer.splits_differently))
-        if folder.exists():
-            folder.resolve().rmdir()

@@ -52,3 +52,7 @@ class Classifier(nnx.Module):
     def __call__(self, batch: Batch, key: Key = None) -> Logits:
         """The batch's logits, with dropout if there is a key."""
         return self.head(batch.by_example(self.encoder(batch.tokens, key)), key)
+
+    def hidden_states(self, batch: Batch, key: Key = None) -> Float[Array, "states rows length width"]:
+        """Every token's vector before the first layer and after each one, with zeros for padding."""
+        return self.encoder.hidden_states(batch.tokens, key)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from cue_jax.models.architecture import Architecture
 from cue_jax.models.dropout import Key, dropout
-from cue_jax.models.inputs import Tokens
+from cue_jax.models.inputs import PADDING, Tokens
 from cue_jax.models.layers.attention import LONG_ROW
 from cue_jax.models.layers.parts import (
     EMBEDDING_SITE,
@@ -121,6 +121,12 @@ class Encoder(nnx.Module):
                 own = inputs[start : max((third + 1) * count // 3, start + 1)]
                 features[name] = tokens.mean(sum(own[1:], own[0])) / len(own)
         return features
+
+    def hidden_states(self, tokens: Tokens, key: Key = None) -> Float[Array, "states rows length width"]:
+        states = [self.embed(tokens, key)]
+        for index in range(self.architecture.layers):
+            states.append(self.layer(index, states[-1], tokens, key, all_tokens=True)[0])
+        return jnp.where((tokens.slots != PADDING)[None, ..., None], jnp.stack(states), 0)
 
     def __call__(self, tokens: Tokens, key: Key = None) -> Float[Array, "rows slots width"]:
         """Each text's features: the last state of its first token, or the mean of all its tokens'."""

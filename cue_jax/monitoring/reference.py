@@ -1,23 +1,18 @@
 """The rows that a model was calibrated on, as the yardstick for new ones."""
 
 import itertools
-import json
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from cue_jax.data.formats.json import records
-from cue_jax.data.options import ReadOptions
-from cue_jax.data.reading import open_source
 from cue_jax.errors import require
 from cue_jax.monitoring.signals import Histograms
 from cue_jax.monitoring.words import MOST_ROWS, words_of
 from cue_jax.notices import warn
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.runs import run_folder
+from cue_jax.prediction.saved_rows import saved_rows
 from cue_jax.runs.schemas import SavedRow
-from cue_jax.stored import check
 
 
 class Reference(NamedTuple):
@@ -33,7 +28,7 @@ def reference_of(predictor: Predictor) -> Reference:
         calibration.kept or predictor.run,
         f"{predictor.name} holds no calibration rows to compare with. Pass a run folder, or run `cue-jax calibrate`.",
     )
-    texts = (own.texts for own in itertools.islice(_saved_rows(predictor), MOST_ROWS))
+    texts = (tuple(own.texts) for own in itertools.islice(_saved_rows(predictor), MOST_ROWS))
     words = [words_of(own) for own in texts if any(own)]
     if calibration.kept is not None:
         rows = calibration.kept.held_out
@@ -47,8 +42,5 @@ def reference_of(predictor: Predictor) -> Reference:
     return Reference(histograms, np.arange(len(saved)), words)
 
 
-def _saved_rows(predictor: Predictor) -> Iterator[Any]:
-    if predictor.run is not None:
-        path = predictor.run / run_folder.PREDICTIONS / "test.jsonl"
-        for line, record in records(open_source(path, None), ReadOptions(), json.JSONDecoder()):
-            yield check(record, SavedRow, f"{path}, line {line}")
+def _saved_rows(predictor: Predictor) -> Iterable[SavedRow]:
+    return () if predictor.run is None else saved_rows(predictor.run, "test")

@@ -56,13 +56,20 @@ def _metrics_table(title: str, methods: Mapping[str, Any]) -> Table:
     def cell(figure: Mapping[str, Any] | None) -> str:
         return spread(figure) + (f" [{figure['published']:.4f}]" if figure and figure["published"] is not None else "")
 
+    def change(own: Mapping[str, Any]) -> str:
+        ends = (own[f"nll_change{part}"]["mean"] for part in ("", "_low", "_high"))
+        return "{:+.4f} ({:+.4f} to {:+.4f})".format(*ends) if "nll_change" in own else ""
+
+    has_changes = any(map(change, methods.values()))
     shown = [metric for metric in _COLUMNS if any(metric in own for own in methods.values())]
     rows = [
         [name, str(len(own["ece"]["values"])), *(cell(own.get(metric)) for metric in shown)]
         + [spread(own[metric]["difference"], "+") for metric in ("accuracy", "ece")]
+        + [change(own)] * has_changes
         for name, own in methods.items()
     ]
-    return Table(title, ["Method", "Seeds", *(_COLUMNS[metric] for metric in shown), "Δ accuracy", "Δ ECE"], rows)
+    header = ["Method", "Seeds", *(_COLUMNS[metric] for metric in shown), "Δ accuracy", "Δ ECE"]
+    return Table(title, header + ["NLL less temperature's (95% over rows)"] * has_changes, rows)
 
 
 LEGEND = (

@@ -20,7 +20,7 @@ class Style(NamedTuple):
     template: str
 
 
-_STYLES = {
+STYLES = {
     SOFTMAX.name: Style(
         wording.verdict,
         wording.title,
@@ -43,4 +43,4 @@ _STYLES = {
 
 
 def style_of(metrics: Mapping[str, Any]) -> Style:
-    return _STYLES[metrics["calibration"]["link"]]
+    return STYLES[metrics["calibration"]["link"]]

@@ -18,6 +18,15 @@ from cue_jax.report.styles import style_of
 from cue_jax.runs.run_folder import LABEL_REVIEW, REPORT
 
 _SHOWN_DOUBTS = 3
+_CHECKS = {
+    "hosts": "All hosts take part",
+    "float32": "float32 matches the CPU",
+    "bfloat16": "bfloat16 is close to it",
+    "finetuning": "Fine-tuning learns",
+    "plugin": "The plug-in learns",
+    "resuming": "Resuming holds",
+    "speed": "Speed of a training step",
+}
 _SWEEP_COLUMNS = ("Method", "Objective", "Seeds", "Accuracy", "ECE", "Δ ECE", "")
 
 
@@ -123,13 +132,31 @@ def show_faithfulness(measured: Mapping[str, Any]) -> None:
     console().print(table(header, rows, title))
 
 
-def show_work(work: Sequence[Mapping[str, Any]]) -> None:
-    rows = (
-        [own["setting"], own["method"], own["objective"], str(own["seed"]), "done" if own["done"] else "to do"]
-        for own in work
-    )
+def show_diagnosis(found: Mapping[str, Any]) -> None:
+    out, checks = console(), found["checks"]
+    rows = ([_CHECKS[name], own["status"].replace("failed", "FAILED"), own["finding"]] for name, own in checks.items())
+    title = f"{found['devices']}, JAX {found['versions']['jax']}"
+    out.print(table(["Check", "Result", "Finding"], rows, title, text_columns=3))
+    if found["platform"] == "cpu":
+        out.print("JAX found no GPU or TPU. If this machine has one, install the cuda or the tpu extra.")
+    failed = [_CHECKS[name] for name, own in checks.items() if own["status"] == "failed"]
+    verdict = f"Failed: {listing(failed)}." if failed else f"No check failed, in {found['seconds']:.0f} seconds."
+    out.print(verdict, style="bold")
+
+
+def show_work(work: Sequence[Mapping[str, Any]], *, shared: bool) -> None:
+    columns = ["setting", "method", "objective", "seed"] + ["worker"] * shared
+    rows = ([*(str(own[name]) for name in columns), "done" if own["done"] else "to do"] for own in work)
     title = f"{sum(not own['done'] for own in work)} of {len(work)} cells to do"
-    console().print(table(["Setting", "Method", "Objective", "Seed", ""], rows, title, text_columns=3))
+    console().print(table([*map(str.capitalize, columns), ""], rows, title, text_columns=3))
+
+
+def show_work_left(work: Sequence[Mapping[str, Any]]) -> None:
+    left = [own["worker"] for own in work if not own["done"]]
+    console().print(
+        f"This worker's cells are done. {len(left):,} of {len(work):,} are left, for worker(s) "
+        f"{listing(sorted(set(left)))}. The last to finish writes the tables; if one has died, start it again."
+    )
 
 
 def show_sweep(results: Mapping[str, Any], folder: str) -> None:

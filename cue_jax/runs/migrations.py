@@ -23,6 +23,11 @@ def tokenizes_early(version: int) -> bool:
     return version < 3
 
 
+def keeps_all_logits(version: int) -> bool:
+    """Whether a run has each calibrator's logits for its reported rows."""
+    return version >= 3
+
+
 def migrated(name: str, content: dict[str, Any]) -> dict[str, Any]:
     """`name` is the file's. "format" still says which format it was written in."""
     if name == "calibration.json":

@@ -32,6 +32,7 @@ METRICS = "metrics.json"
 REPORT = "report.html"
 WARNINGS = "training_warnings.json"
 MONITORED, SAMPLE = "monitor.json", "to_label.csv"
+COMPARED, PARTED_ROWS = "compare.json", "parted_rows.csv"
 _LOCK = ".lock"
 # With config.json, which marks a Hugging Face folder.
 _TAKEN = (
@@ -63,7 +64,7 @@ def owns(path: epath.Path) -> bool:
         return True
     for folder in (folder for folder in list(path.parents)[:3] if folder.name):
         first = path.relative_to(folder).parts[0]
-        if first in (MANIFEST, "sweep.json", "tables.csv", "cells", *_TAKEN) and is_run(folder):
+        if first in (MANIFEST, "sweep.json", "tables.csv", "cells", COMPARED, PARTED_ROWS, *_TAKEN) and is_run(folder):
             return True
     return (
         path.suffix == ".json"
@@ -94,10 +95,13 @@ def format_of(out: files.PathLike | None) -> int:
 
 
 @contextlib.contextmanager
-def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], **record: Any) -> Iterator[epath.Path]:
+def claim(
+    out: files.PathLike, command: str, identity: Mapping[str, Any], *, waits: bool = False, **record: Any
+) -> Iterator[epath.Path]:
     """Hold a folder for writing. It is new, or it holds a run of the same `identity`, which goes on.
 
-    A new folder's manifest also keeps the `record`, such as the config and the hub's commits.
+    A new folder's manifest also keeps the `record`, such as the config and the hub's commits. Another
+    process in the folder is an error, unless this one `waits`.
     """
     folder = files.as_path(out)
     with contextlib.ExitStack() as held:
@@ -106,13 +110,7 @@ def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], **reco
             require(folder.is_dir() or not folder.exists(), f"--out {out} is a file, and needs to be a folder.")
             folder.mkdir(parents=True, exist_ok=True)
             _require_free(folder, command, identity)
-            if not files.is_remote(folder):
-                try:
-                    held.enter_context(filelock.FileLock(folder / _LOCK, blocking=False))
-                except filelock.Timeout as error:
-                    raise InputError(
-                        f"Another process is writing to {out}. Wait for it, or pick another --out."
-                    ) from error
+            if _lock(held, folder, "Wait for it, or pick another --out.", waits=waits):
                 _require_free(folder, command, identity)
             # In a bucket, a folder exists only once it holds something.
             children = folder.iterdir() if folder.exists() else ()
@@ -125,6 +123,26 @@ def claim(out: files.PathLike, command: str, identity: Mapping[str, Any], **reco
 
         hosts.on_primary(prepare)
         yield folder
+
+
+@contextlib.contextmanager
+def locked(folder: epath.Path, advice: str) -> Iterator[None]:
+    """Hold one part of a run's folder."""
+    with contextlib.ExitStack() as held:
+        hosts.on_primary(lambda: _lock(held, folder, advice, waits=False))
+        yield
+
+
+def _lock(held: contextlib.ExitStack, folder: epath.Path, advice: str, *, waits: bool) -> bool:
+    """A bucket has no locks."""
+    if files.is_remote(folder):
+        return False
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held.enter_context(filelock.FileLock(folder / _LOCK, blocking=waits))
+    except filelock.Timeout as error:
+        raise InputError(f"Another process is writing to {folder}. {advice}") from error
+    return True
 
 
 def claim_if_given(

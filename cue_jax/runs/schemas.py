@@ -23,7 +23,7 @@ class Versioned(Schema):
 
 
 class Manifest(Versioned):
-    command: Literal["train", "calibrate", "evaluate", "sweep"]
+    command: Literal["train", "calibrate", "evaluate", "sweep", "compare"]
     identity: dict[str, Any]
     commits: dict[str, str] = Field(default_factory=dict)
 
@@ -174,6 +174,7 @@ class _CellSplit(Schema, extra="allow"):
 
 class CellResult(Versioned):
     seed: NonNegativeInt
+    devices: str | None = None
     temperatures: dict[str, Temperature]
     splits: dict[str, _CellSplit]
     curves: dict[str, list[float]]

@@ -13,7 +13,9 @@ _BINS = 10
 _FOR_EACH_ROW = ("accuracy", "nll", "brier")
 
 
-def summarise_labels(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -> dict[str, dict[str, Any]]:
+def summarise_labels(
+    logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int, baseline: str = BASELINE
+) -> dict[str, dict[str, Any]]:
     """The NLL and the Brier score are means over rows and labels, and the accuracy counts wholly right rows."""
     rows, sample = len(labels), bootstrap.sample_rows(len(labels), seed)
     parts = {method: _parts(values, labels) for method, values in logits.items()}
@@ -40,11 +42,11 @@ def summarise_labels(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed:
             },
             "reliability": reliability(probabilities.ravel(), labels.ravel(), _BINS),
         }
-    for method in [method for method in logits if BASELINE in logits and method != BASELINE]:
-        versus = summary[method][f"versus_{BASELINE}"] = {}
+    for method in [method for method in logits if baseline in logits and method != baseline]:
+        versus = summary[method][f"versus_{baseline}"] = {}
         for name, values in resampled[method].items():
-            difference = summary[method][name] - summary[BASELINE][name]
-            interval = bootstrap.interval(difference, values - resampled[BASELINE][name], rows)
+            difference = summary[method][name] - summary[baseline][name]
+            interval = bootstrap.interval(difference, values - resampled[baseline][name], rows)
             versus[name] = {"difference": difference, "interval": interval}
     return summary
 

@@ -99,8 +99,10 @@ def ece_noise_floor(bins: Mapping[str, list[float]]) -> float:
     return float(deviation[filled].sum() / count.sum())
 
 
-def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -> dict[str, dict[str, Any]]:
-    """By method: the metrics, their intervals, and their differences from temperature scaling."""
+def summarise(
+    logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int, baseline: str = BASELINE
+) -> dict[str, dict[str, Any]]:
+    """By method: the metrics, their intervals, and their differences from the `baseline`."""
     sample, rows = bootstrap.sample_rows(len(labels), seed), len(labels)
     parts: dict[str, list[dict[str, np.ndarray]]] = {method: [] for method in logits}
     # Their intervals use no resamples. Over many classes they would be most of the work, and over few a second
@@ -128,17 +130,17 @@ def summarise(logits: Mapping[str, np.ndarray], labels: np.ndarray, seed: int) -
         intervals["accuracy"] = rate_interval(int((logits[method].argmax(-1) == labels).sum()), rows)
         intervals |= calibration_intervals(probabilities_of(logits[method]), labels, own)
         summary[method] = {**own, "ece_noise_floor": ece_noise_floor(bins), "intervals": intervals, "reliability": bins}
-    for method in [method for method in logits if BASELINE in logits and method != BASELINE]:
-        versus = summary[method][f"versus_{BASELINE}"] = {}
-        for name in (name for name in estimates[method] if name in estimates[BASELINE]):
-            difference = estimates[method][name] - estimates[BASELINE][name]
+    for method in [method for method in logits if baseline in logits and method != baseline]:
+        versus = summary[method][f"versus_{baseline}"] = {}
+        for name in (name for name in estimates[method] if name in estimates[baseline]):
+            difference = estimates[method][name] - estimates[baseline][name]
             if name not in _CALIBRATION_ERRORS:
-                interval = bootstrap.interval(difference, resampled[method][name] - resampled[BASELINE][name], rows)
-            elif np.array_equal(logits[method], logits[BASELINE]):
+                interval = bootstrap.interval(difference, resampled[method][name] - resampled[baseline][name], rows)
+            elif np.array_equal(logits[method], logits[baseline]):
                 interval = [0.0, 0.0]
             else:
                 # Paired resamples miss what chance adds to these, which differs by method. The two intervals bound it.
-                (low, high), (least, most) = (summary[each]["intervals"][name] for each in (method, BASELINE))
+                (low, high), (least, most) = (summary[each]["intervals"][name] for each in (method, baseline))
                 interval = [low - most, high - least]
             versus[name] = {"difference": difference, "interval": interval}
     return summary

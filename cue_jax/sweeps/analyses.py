@@ -13,7 +13,7 @@ from cue_jax.calibration.evidence import Evidence, over_rows
 from cue_jax.explanation.ufi import scored_dimensions
 from cue_jax.functional.mc_dropout import mc_dropout_scores
 from cue_jax.methods.plugin import Plugin
-from cue_jax.statistics import summary
+from cue_jax.statistics import bootstrap, summary
 from cue_jax.training.training_log import Record
 
 _GROUPS = 10
@@ -61,3 +61,11 @@ def loss_curves(log: Sequence[Record]) -> dict[str, Any]:
         name: [float(f"{part.mean():.4g}") for part in np.array_split([record[name] for record in records], parts)]
         for name in names
     }
+
+
+def nll_beside_temperature(logits: np.ndarray, scaled: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, Any]:
+    """The change in NLL from the same model's temperature, and the ends of its paired interval over rows."""
+    changes = summary.log_losses(logits, labels) - summary.log_losses(scaled, labels)
+    change: Any = bootstrap.mean_with_interval(changes, seed)
+    names = ("nll_change", "nll_change_low", "nll_change_high")
+    return dict(zip(names, (change["mean"], *change["interval"]), strict=True))

@@ -138,12 +138,16 @@ class Runner:
                     if fitted_on in fitted and (fitted_on == "dev" or name == "ood"):
                         scaled = fitted[fitted_on].calibrators[TEMPERATURE].logits(self._evidence(cell, name))
                         measured[name][key] = summary.measure(scaled, labels)["ece"]
+            elif not cell.method.temperature:
+                scaled = fitted["dev"].calibrators[TEMPERATURE].logits(self._evidence(cell, name))
+                measured[name] |= analyses.nll_beside_temperature(values, scaled, labels, cell.seed)
         log = read_log(cell.folder if isinstance(cell.method.afterwards, Plugin) else cell.finetune_folder)
         result = {
             "format": run_folder.FORMAT,
             "objective": describe(cell.objective),
             "afterwards": describe(cell.method.afterwards),
             "seed": cell.seed,
+            "devices": str(self.devices),
             "temperatures": {name: own.temperature for name, own in fitted.items()},
             "splits": measured,
             "curves": analyses.loss_curves(log),

@@ -14,6 +14,9 @@ Cells = Sequence[Mapping[str, Any]]
 
 def compare(plan: Sweep, measured: Mapping[str, Mapping[str, Any]], devices: str) -> dict[str, Any]:
     settings = {name: _setting(plan, name, methods) for name, methods in measured.items()}
+    cells = (cell for methods in measured.values() for method in methods.values() for cell in method["cells"])
+    # Older cells do not say where they ran.
+    devices = " and ".join(sorted({cell.get("devices") or devices for cell in cells}))
     return {"format": FORMAT, "devices": devices, "seeds": list(plan.seeds), "settings": _rounded(settings)}
 
 
@@ -69,9 +72,10 @@ def _figures(cells: Cells, baseline: Cells, split: str, published: Mapping[str, 
     # With one fine-tune for all seeds, the baseline has one cell.
     partners = [by_seed.get(cell["seed"], baseline[0]["splits"][split]) for cell in cells]
     figures = {}
-    for metric in (metric for metric in cells[0]["splits"][split] if metric not in ("n", "reliability")):
+    shared = [metric for metric in cells[0]["splits"][split] if all(metric in cell["splits"][split] for cell in cells)]
+    for metric in (metric for metric in shared if metric not in ("n", "reliability")):
         values = [cell["splits"][split][metric] for cell in cells]
-        paired = cells is not baseline and metric in partners[0]
+        paired = cells is not baseline and all(metric in other for other in partners)
         gaps = (
             _spread([value - other[metric] for value, other in zip(values, partners, strict=True)]) if paired else None
         )

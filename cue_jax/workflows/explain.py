@@ -41,7 +41,7 @@ def explain(
         model: A run folder, a Hugging Face folder, a hub name or a `Model`.
         data: A file's path, a table in memory, or a list of texts. A row with a blank text is skipped.
         out: A JSON Lines or HTML file. Rows stream into it, in bounded memory.
-        method: "verified", "occlusion", "gradient" or "ufi", which `Model.explain` describes.
+        method: "verified", "occlusion", "gradient", "ufi" or "attention", which `Model.explain` describes.
         shortlist: How many words "verified" deletes.
         alpha: How many latent dimensions UFI sums.
         layer: UFI reads the token states after this many layers, by default all.

@@ -60,7 +60,7 @@ def faithfulness(
     Example:
         >>> import cue_jax
         >>> list(cue_jax.faithfulness("my-model", "labelled.csv", rows=5)["methods"])
-        ['verified', 'occlusion', 'gradient', 'random']
+        ['verified', 'occlusion', 'gradient', 'attention', 'random']
     """
     require(rows > 0 and seed >= 0, "--rows must be above 0, and --seed must not be negative.")
     check_output(out, (".json",), data)
@@ -72,7 +72,7 @@ def faithfulness(
     require(texts, f"{table.name} has no row with a text.")
     pool = np.sort(np.random.default_rng(seed).permutation(len(texts))[: max(_POOL, 2 * rows)])
     explainer = Explainer(predictor, shortlist=shortlist, alpha=alpha, layer=layer)
-    methods: list[MethodName] = ["verified", "occlusion", "gradient"]
+    methods: list[MethodName] = ["verified", "occlusion", "gradient", "attention"]
     if explainer.predictor.calibration.plugin is not None:
         methods.append("ufi")
     explainers: dict[str, Explainer] = {name: dataclasses.replace(explainer, method=name) for name in methods}

@@ -161,7 +161,7 @@ def test_faithfulness_compares_every_method_with_random_words(command, trained_r
         tmp_path / "f.json",
     ).output
     falls = {name: own["top_1_fall"] for name, own in json.loads((tmp_path / "f.json").read_text())["methods"].items()}
-    assert list(falls) == ["verified", "occlusion", "gradient", "ufi", "random"]
+    assert list(falls) == ["verified", "occlusion", "gradient", "attention", "ufi", "random"]
     assert all(name in output for name in falls)
     assert falls["occlusion"]["mean"] + 1e-6 >= falls["verified"]["mean"] > falls["random"]["mean"]
 

@@ -13,8 +13,8 @@ from cue_jax.devices.mesh import Devices
 from cue_jax.errors import Interrupted
 from cue_jax.sweeps.analyses import dropout_auroc
 from cue_jax.sweeps.cells import Runner
+from cue_jax.sweeps.planning import choose
 from cue_jax.training import finetuned_model
-from cue_jax.workflows.sweep import _choose
 
 PLUGIN = cue_jax.CUE(latent=10, epochs=3, min_steps=1)
 WEIGHTS = [cue_jax.CME(weight=weight, scale="batch") for weight in (0.01, 0.02)]
@@ -84,7 +84,7 @@ def test_the_search_reads_dev_and_passes_over_a_model_that_lost_its_accuracy(pla
         {"splits": {"dev": {"accuracy": accuracy, "ece": ece}}}
         for accuracy, ece in ((0.8, 0.05), (0.79, 0.03), (0.5, 0.0))
     ]
-    assert _choose(plan, method, trials).weight == 2
+    assert choose(plan, method, trials).weight == 2
 
 
 def test_the_papers_sweeps_list_their_work_without_data(command, tmp_path):

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -151,3 +153,14 @@ def test_planted_words_are_where_they_are_said_to_be_and_made_the_model_unsure()
         >= 0.9
         > max(own.confidence for own in sharp.predict(planted))
     )
+
+
+def test_attention_in_multiple_choice_is_about_the_chosen_choice_and_shows_on_a_sure_row(config_file, tmp_path):
+    backbone = cue_jax.Backbone(config_file.with_name("model"), [])
+    backbone.save(backbone.classifier, tmp_path / "choices")
+    (explanation,) = cue_jax.load(tmp_path / "choices").explain(
+        [("<b>Cold food", "I left", "It was fine", "No")], method="attention"
+    )
+    assert {word.field for word in explanation.words if word.attribution} == {0, 1 + int(explanation.label)}
+    page = dataclasses.replace(explanation, verdict="sure")._repr_html_()
+    assert ('style="--share: 1.00"' in page, "<b>" in page) == (True, False)

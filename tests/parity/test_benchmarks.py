@@ -19,8 +19,8 @@ def table(tmp_path):
 
 def test_the_steps_have_one_loss(table, monkeypatch):
     monkeypatch.setattr(shared, "MATRIX", 64)
-    ours = jax_side.step(MODEL, table(32), table(160), 1, "float32")
-    theirs = torch_side.step(MODEL, table(32), 1, "float32")
+    ours = jax_side.step(MODEL, table(32), table(160), 1, "float32", 32)
+    theirs = torch_side.step(MODEL, table(32), 1, "float32", 32)
     assert theirs["hinge"] > 0
     assert (ours["loss"], ours["hinge"]) == pytest.approx((theirs["loss"], theirs["hinge"]), rel=1e-4)
 

@@ -119,3 +119,39 @@ def test_every_distance_falls_in_the_same_bucket():
     np.testing.assert_array_equal(distance_bias.bucket(distances.numpy()), expected)
     expected = (make_log_bucket_position(distances, 256, 512) + 256).clamp(0, 511)
     np.testing.assert_array_equal(open_checkpoint(DEBERTA).architecture.layer.table_rows(distances.numpy()), expected)
+
+
+@pytest.mark.parametrize("family", ["bert", "albert", "deberta-v2", "modernbert"])
+def test_hidden_states_are_those_of_transformers(family):
+    theirs, tokenizer = reference.load(FIXTURES / family)
+    inputs, model = reference.inputs(tokenizer, PAIRS)[0], cue_jax.load(FIXTURES / family)
+    expected = (
+        torch.stack(theirs(**inputs, output_hidden_states=True).hidden_states) * inputs["attention_mask"][..., None]
+    )
+    batch = model.batch(PAIRS, [0] * len(PAIRS), length=expected.shape[2])
+    found = jax.jit(cue_jax.Classifier.hidden_states)(model.classifier, batch)
+    np.testing.assert_allclose(found, expected.detach(), atol=1e-4)
+
+
+def test_the_attention_method_sums_pytorchs_attributions_by_word():
+    explained = cue_jax.load(FIXTURES / "bert").explain(PAIRS, method="attention")
+    theirs, tokenizer = reference.load(FIXTURES / "bert")
+    labels = [int(np.argmax(own.logits)) for own in explained]
+    _, attention, gradient = map(np.array, reference.attention_and_gradient(theirs, tokenizer, PAIRS, labels))
+    for row, (texts, explanation) in enumerate(zip(PAIRS, explained, strict=True)):
+        encoded = tokenizer(*texts, return_offsets_mapping=True)
+        typed = [place for place, field in enumerate(encoded.sequence_ids()) if field is not None]
+        by_token = attention[row].mean(0) / attention[row].mean(0)[typed].sum() * gradient[row].mean(0)
+        expected = [
+            sum(
+                by_token[place]
+                for place in typed
+                if encoded.sequence_ids()[place] == word.field
+                and word.start <= encoded["offset_mapping"][place][0] < word.end
+            )
+            for word in explanation.words
+        ]
+        assert [word.attribution for word in explanation.words] == pytest.approx(
+            expected, abs=1e-3 * float(np.ptp(expected))
+        )
+        assert [word.score for word in explanation.words] == [abs(word.attribution) for word in explanation.words]

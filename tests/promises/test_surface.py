@@ -16,6 +16,7 @@ from tests.support import FIXTURES, ROOT
 PINNED = json.loads((FIXTURES / "public_surface.json").read_text())
 WITH_MEMBERS = (
     "Model",
+    "Backbone",
     "Objective",
     "Plugin",
     "Explanation",

@@ -11,9 +11,12 @@ from tests.support import ROOT
 
 DOCUMENTED = {name: getattr(cue_jax, name) for name in cue_jax.__all__ if inspect.isfunction(getattr(cue_jax, name))}
 DOCUMENTED |= {
-    f"Model.{name}": own for name, own in vars(cue_jax.Model).items() if inspect.isfunction(own) and name[0] != "_"
+    f"{kind.__name__}.{name}": own
+    for kind in (cue_jax.Model, cue_jax.Backbone)
+    for name, own in vars(kind).items()
+    if inspect.isfunction(own) and name[0] != "_"
 }
-DOCUMENTED["CalibratedClassifier"] = cue_jax.CalibratedClassifier
+DOCUMENTED |= {kind.__name__: kind for kind in (cue_jax.CalibratedClassifier, cue_jax.Backbone)}
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
@@ -34,3 +37,14 @@ def test_the_python_page_runs_from_top_to_bottom(workspace):
         exec(block, names)
     assert names["answers"]["confidence"].notna().tolist() == [True, True, False]
     assert len(names["scores"]) == 3
+
+
+def test_the_page_on_loops_runs_from_top_to_bottom(workspace, caplog):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "own_loops.md").read_text(), re.DOTALL):
+        exec(block, names)
+    assert names["states"].shape[:3] == (4, 16, 64)
+    assert len(set(names["losses"].value.tolist())) == 3
+    assert len(names["work"]) == 11
+    cue_jax.evaluate("my-trained", "labelled.csv")
+    assert "the model was trained on" in caplog.text

@@ -1,0 +1,1 @@
+"""Checks that a machine trains correctly, on a random model and made-up rows."""
