@@ -27,12 +27,17 @@ JOBS = {
     "probe": alone.probe,
     "quickstart": alone.quickstart,
 }
+OFFLINE_JOBS = ("step", "epoch", "plain_epoch", "predict", "cue")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--data", type=pathlib.Path, required=True, help="holds snli/, cola/, emotion/ and sst2/")
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    inputs = parser.add_mutually_exclusive_group(required=True)
+    inputs.add_argument("--data", type=pathlib.Path, help="holds snli/, cola/, emotion/ and sst2/")
+    inputs.add_argument("--offline", action="store_true", help="use random weights and made-up rows")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, help="by default, all that can run")
+    parser.add_argument("--step-texts", type=int, default=32, help="with --offline: the texts in a step (32)")
+    parser.add_argument("--step-tokens", type=int, default=32, help="with --offline: their length (32)")
     parser.add_argument("--repeats", type=int, default=3, help="how often each process is run (3)")
     parser.add_argument("--rows", type=int, default=20_000, help="the most SNLI pairs in an epoch (20000)")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
@@ -44,13 +49,21 @@ def main() -> None:
         saved = json.loads(given.out.read_text())
     if saved.get("format") != FORMAT:
         parser.error(f"{given.out} is not a benchmark result of format {FORMAT}.")
-    if min(given.repeats, given.rows) < 1 or not given.data.is_dir():
+    if min(given.repeats, given.rows) < 1 or not (given.offline or given.data.is_dir()):
         parser.error("--data must be a folder, and --repeats and --rows above 0.")
+    shape, jobs = (given.step_texts, given.step_tokens), given.jobs or (OFFLINE_JOBS if given.offline else JOBS)
+    if given.offline and not set(jobs) <= set(OFFLINE_JOBS):
+        parser.error(f"--offline can run only these jobs: {', '.join(OFFLINE_JOBS)}.")
+    if shape != (32, 32) and not (given.offline and shape[0] > 1 and 8 <= shape[1] <= 512):
+        parser.error("--step-texts, from 2, and --step-tokens, from 8 to 512, need --offline.")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(given.data.resolve(), pathlib.Path(scratch), given.dtype, given.repeats, given.rows)
-        machine = bench.run("inputs.machine")
-        for name in given.jobs:
-            saved["jobs"][name] = {"machine": machine["description"], "dtype": given.dtype, **JOBS[name](bench)}
+        data = pathlib.Path(scratch) / "data" if given.offline else given.data.resolve()
+        bench = Bench(data, pathlib.Path(scratch), given.dtype, given.repeats, given.rows, shape, given.offline)
+        if given.offline:
+            bench.run("offline.write_data", out=data, rows=given.rows, long_rows=shape[0], long_words=shape[1])
+        machine = bench.run("inputs.machine")["description"] + ", random weights and rows" * given.offline
+        for name in jobs:
+            saved["jobs"][name] = {"machine": machine, "dtype": given.dtype, **JOBS[name](bench)}
             print(markdown(name, saved["jobs"][name]), flush=True)
             if given.out:
                 given.out.write_text(json.dumps(saved, indent=1, ensure_ascii=False) + "\n")

@@ -12,9 +12,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BERT_BASE = "google-bert/bert-base-uncased"
 # Stands for random weights of that size, which take as long as trained ones.
 ELECTRA = "random-electra-small"
 SNLI = {split: f"snli_1.0_{split}.jsonl" for split in ("train", "dev", "test")}
+# Offline, the pairs that fill a step's rows.
+LONG_PAIRS = "long.jsonl"
 
 # What a worker returned, with the "seconds" and peak "megabytes" of its whole process.
 Sample = dict[str, Any]
@@ -29,6 +32,9 @@ class Bench:
     dtype: str
     repeats: int
     rows: int
+    # The texts in a timed step, and their tokens.
+    step_shape: tuple[int, int]
+    offline: bool
 
     def new_folder(self) -> pathlib.Path:
         return pathlib.Path(tempfile.mkdtemp(dir=self.scratch))
@@ -38,6 +44,7 @@ class Bench:
         environment = os.environ | {
             "JAX_COMPILATION_CACHE_DIR": str(cache or self.scratch / "cache"),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",
+            **({"HF_HUB_OFFLINE": "1"} if self.offline else {}),
         }
         command, log = [sys.executable, *map(str, arguments)], self.scratch / "log"
         with log.open("w") as stream:
@@ -69,7 +76,7 @@ class Bench:
         """The checkpoint with a seeded head for the task, for both sides to start from."""
         folder = self.scratch / f"{name.replace('/', '-')}-{task}"
         if not folder.exists():
-            self.run("inputs.write_model", name=name, task=task, out=folder)
+            self.run("inputs.write_model", name=name, task=task, out=folder, offline=self.offline)
         return folder
 
     def table(self, task: str, source: str, rows: int | None = None, *, min_words: int = 0) -> pathlib.Path:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.bench import ELECTRA, MINILM, SNLI, Bench, Outcome, Sample, timing
+from benchmarks.bench import BERT_BASE, ELECTRA, LONG_PAIRS, MINILM, SNLI, Bench, Outcome, Sample, timing
 from benchmarks.workers.shared import read_table
 
 _CUE_EPOCHS = 50
@@ -32,12 +32,14 @@ def _largest_gap(what: str, ours: Any, theirs: Any, dtype: str) -> float:
 
 
 def step(bench: Bench) -> Outcome:
-    """One update on 32 SNLI pairs, each cut to 32 tokens."""
-    batch, train = bench.table("snli", SNLI["train"], 32, min_words=32), bench.table("snli", SNLI["train"])
+    """One update on SNLI pairs that are all cut to one length."""
+    (texts, tokens), train = bench.step_shape, bench.table("snli", SNLI["train"])
+    batch = bench.table("snli", LONG_PAIRS if bench.offline else SNLI["train"], texts, min_words=tokens)
     timings: dict[str, Any] = {}
-    ratios, figures = [], {}
-    for name, model, steps in (("MiniLM", MINILM, 9), ("BERT-base", "google-bert/bert-base-uncased", 3)):
+    ratios, figures = [], {"texts in a step": float(texts), "tokens a text": float(tokens)}
+    for name, model, steps in (("MiniLM", MINILM, 9), ("BERT-base", BERT_BASE, 3)):
         shared: dict[str, Any] = {"model": bench.model(model), "batch": batch, "steps": steps, "dtype": bench.dtype}
+        shared["tokens"] = tokens
         sides = bench.in_turn(
             {
                 "cue_jax": functools.partial(bench.run, "jax_side.step", vocabulary_of=train, **shared),

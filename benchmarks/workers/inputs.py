@@ -10,6 +10,7 @@ import re
 import jax
 
 from benchmarks.bench import ELECTRA, MINILM
+from benchmarks.workers.offline import random_model
 from cue_jax import files
 from cue_jax.data.examples import read_examples
 from cue_jax.data.options import ReadOptions
@@ -41,8 +42,9 @@ def _random_electra(folder: str) -> str:
     return folder
 
 
-def write_model(name: str, task: str, out: str) -> None:
-    name = _random_electra(f"{out}-base") if name == ELECTRA else name
+def write_model(name: str, task: str, out: str, offline: bool) -> None:
+    if name == ELECTRA or offline:
+        name = random_model(name, f"{out}-base") if offline else _random_electra(f"{out}-base")
     checkpoint, labels = Predictor.open(name).network.checkpoint, TASKS[task].classes or ()
     with files.replacing(files.as_path(out)) as folder:
         weights.save_classifier(folder, weights.load_backbone(checkpoint, labels, 0), checkpoint.for_labels(labels))

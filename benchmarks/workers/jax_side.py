@@ -15,8 +15,8 @@ from benchmarks.workers import shared
 from cue_jax import files
 from cue_jax.data.tokenizer import Tokenizer
 from cue_jax.data.training_plan import TrainingPlan
+from cue_jax.diagnosis.speed import step_flops
 from cue_jax.models import vocabulary
-from cue_jax.models.architecture import Architecture
 from cue_jax.prediction.predictor import Predictor
 
 
@@ -43,18 +43,18 @@ def command(arguments: list[str]) -> dict[str, float]:
     return seconds
 
 
-def step(model: str, batch: str, vocabulary_of: str, steps: int, dtype: str) -> dict[str, Any]:
+def step(model: str, batch: str, vocabulary_of: str, steps: int, dtype: str, tokens: int) -> dict[str, Any]:
     from cue_jax.training.finetuning import Labelled, finetune_phase
     from cue_jax.training.phase import CompiledStep
 
     network, (texts, names) = Predictor.open(model, dtype).network.load(), shared.read_table(batch)
-    devices, tokenized = network.inference.devices, Tokenizer.load(network.checkpoint, shared.STEP_TOKENS)(texts)
+    devices, tokenized = network.inference.devices, Tokenizer.load(network.checkpoint, tokens)(texts)
     # As in a real run, the step updates the embedding of every word in the training set.
     used = np.union1d(network.tokenizer(shared.read_table(vocabulary_of)[0]).ids, tokenized.ids)
     classifier = vocabulary.narrow(network.classifier, used)
     rows = Labelled(tokenized.renumbered(used), np.array([network.checkpoint.labels.index(name) for name in names]))
     del network
-    config = cue_jax.cme_recipe("snli")
+    config = dataclasses.replace(cue_jax.cme_recipe("snli"), batch_size=len(texts))
     phases = {
         name: finetune_phase(classifier, rows, dataclasses.replace(config, objective=objective), devices)
         for name, objective in (("CME", config.objective), ("cross-entropy", cue_jax.CrossEntropy()))
@@ -70,22 +70,16 @@ def step(model: str, batch: str, vocabulary_of: str, steps: int, dtype: str) -> 
         nonlocal leaves, clock
         leaves, clock, _ = jax.block_until_ready(calls[name].call(leaves, clock, [], phases[name].batch(0)))
 
-    matrix = jax.random.normal(jax.random.key(0), (shared.MATRIX, shared.MATRIX), dtype)
+    side = shared.MATRIX if devices.platform == "cpu" else shared.GPU_MATRIX
+    matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
     multiply = jax.jit(functools.partial(jax.numpy.matmul, precision="highest"))
     return {
         "parts": shared.interleaved({name: functools.partial(update, name) for name in phases}, steps),
         "loss": float(loss.value),
         "hinge": float(loss.terms["hinge"]),
-        "flops": _step_flops(classifier.architecture, len(texts), shared.STEP_TOKENS),
-        "matmul": shared.matmul_rate(lambda: multiply(matrix, matrix).block_until_ready()),
+        "flops": step_flops(classifier.architecture, len(texts), tokens),
+        "matmul": shared.matmul_rate(lambda: multiply(matrix, matrix).block_until_ready(), side),
     }
-
-
-def _step_flops(model: Architecture, texts: int, length: int) -> int:
-    """Of the encoder's matrix products, forwards and backwards. The last layer has one query a text."""
-    keys_and_values = 2 * model.width**2
-    a_query = 2 * model.width * (model.width + model.inner_width + length)
-    return 6 * texts * (model.layers * length * keys_and_values + ((model.layers - 1) * length + 1) * a_query)
 
 
 def cue(model: str, table: str, plugin: str, epochs: int, dtype: str) -> dict[str, Any]:

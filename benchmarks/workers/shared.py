@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 # The settings of `snli_cme`, and of CUE with a temperature of 2.
 BATCH_SIZE, LEARNING_RATE, HINGE_WEIGHT, MAX_LENGTH = 32, 2e-5, 0.05, 256
 CUE_BATCH_SIZE, CUE_ENTROPY = 128, 1.0
-STEP_TOKENS = 32
-MATRIX = 2048
+# The side of the matrices that measure the matmul rate. A GPU needs larger ones to reach it.
+MATRIX, GPU_MATRIX = 2048, 8192
 
 
 def read_table(path: str) -> tuple[list[tuple[str, ...]], list[str]]:
@@ -30,6 +30,6 @@ def interleaved(parts: Mapping[str, Callable[[], object]], times: int) -> dict[s
     return {name: own[1:] for name, own in seconds.items()}
 
 
-def matmul_rate(multiply: Callable[[], object]) -> float:
-    """The best FLOP/s of a function that multiplies two square matrices of side `MATRIX`."""
-    return 2 * MATRIX**3 / min(interleaved({"": multiply}, 8)[""])
+def matmul_rate(multiply: Callable[[], object], side: int) -> float:
+    """The best FLOP/s of a function that multiplies two square matrices of this side."""
+    return 2 * side**3 / min(interleaved({"": multiply}, 8)[""])

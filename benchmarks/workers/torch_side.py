@@ -111,8 +111,8 @@ def _updater(model: Any) -> Callable[[torch.Tensor], None]:
     return update
 
 
-def step(model: str, batch: str, steps: int, dtype: str) -> dict[str, Any]:
-    rows, network = Rows(model, batch, shared.STEP_TOKENS), _load(model)
+def step(model: str, batch: str, steps: int, dtype: str, tokens: int) -> dict[str, Any]:
+    rows, network = Rows(model, batch, tokens), _load(model)
     inputs, update = rows.batch(np.arange(len(rows.labels))), _updater(network)
     network.set_attn_implementation("eager")
     likelihood, hinge = (term.item() for term in cme_terms(network.eval(), inputs, dtype))
@@ -133,12 +133,13 @@ def step(model: str, batch: str, steps: int, dtype: str) -> dict[str, Any]:
         ),
         "cross-entropy": timed("sdpa", lambda: cross_entropy(network, inputs, dtype)),
     }
-    matrix = torch.randn(shared.MATRIX, shared.MATRIX, device=DEVICE, dtype=getattr(torch, dtype))
+    side = shared.MATRIX if DEVICE == "cpu" else shared.GPU_MATRIX
+    matrix = torch.randn(side, side, device=DEVICE, dtype=getattr(torch, dtype))
     return {
         "parts": shared.interleaved(parts, steps),
         "loss": likelihood + hinge,
         "hinge": hinge,
-        "matmul": shared.matmul_rate(lambda: (matrix @ matrix)[0, 0].item()),
+        "matmul": shared.matmul_rate(lambda: (matrix @ matrix)[0, 0].item(), side),
     }
 
 
