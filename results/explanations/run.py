@@ -71,6 +71,7 @@ def main(task: str, run: str) -> None:
         "verified": Explainer(predictor),
         "occlusion": Explainer(predictor, "occlusion"),
         "gradient": Explainer(predictor, "gradient"),
+        "attention": Explainer(predictor, "attention"),
     }
     features, layers, search = network.head_inputs(splits["train"].texts), network.inference.architecture.layers, {}
     for plugin in (cue_jax.CUE().tuned(predictor.calibration.temperature or 1), cue_jax.ReleasedCUE()):
