@@ -64,3 +64,11 @@ def applied(rules: Sequence[FittedRule], decisions: Decisions) -> dict[str, Any]
 def loosened(cut_off: Any, dtype: Any) -> Any:
     """A cut-off is often some rows' own probability, and a softmax's last bits must not put those below it."""
     return cut_off * (1 - 8 * float(jnp.finfo(dtype).eps))
+
+
+def widened(cut_off: Any) -> Any:
+    """For a cut-off of coverage, which is one text's own probability and only covers more when it is lower.
+
+    That text has to stay covered in another batch or on another processor, where the encoder rounds differently.
+    """
+    return cut_off * (1 - 1e-4)

@@ -35,9 +35,9 @@ _MINI = toys.architecture(width=384, layers=6, heads=12, vocabulary=8192)
 
 def load_for(devices: Devices) -> Load:
     if devices.platform != "cpu":
-        return Load("BERT-base", dataclasses.replace(_BASE, dtype="bfloat16"), 256, 128, 8192, 10)
+        return Load("base", dataclasses.replace(_BASE, dtype="bfloat16"), 256, 128, 8192, 10)
     # Simulated devices share their host's cores.
-    return Load("MiniLM", _MINI, max(32 // devices.count, 1), 32, 1024, 2)
+    return Load("small", _MINI, max(32 // devices.count, 1), 32, 1024, 2)
 
 
 def step_flops(model: Architecture, texts: int, length: int) -> int:
@@ -60,7 +60,8 @@ def speed(devices: Devices, load: Load) -> Outcome:
     tokens, share = texts * load.length / seconds, step_flops(load.model, texts, load.length) / seconds / peak
     finding = (
         f"{tokens:,.0f} tokens a second, {share:.0%} of the matmul rate of {peak / 1e9:,.0f} GFLOP/s. That is for "
-        f"{load.name}'s size in {load.model.dtype}, with batches of {texts:,} × {load.length} tokens."
+        f"{load.model.layers} layers of width {load.model.width} in {load.model.dtype}, with batches of {texts:,} × "
+        f"{load.length} tokens."
     )
     figures = {"tokens_a_second": tokens, "share_of_matmul_rate": share, "matmul_flops": peak}
     shape = {"size": load.name, "dtype": load.model.dtype, "batch_size": texts, "length": load.length}

@@ -39,5 +39,5 @@ def export(model: ModelLike, out: files.PathLike) -> None:
         warn(
             f"Only cue_jax applies the calibrator {method!r} and its rules: transformers will give uncalibrated "
             "scores, and may give other labels. For a calibration that PyTorch can apply, calibrate with "
-            "--calibrator temperature."
+            f"--calibrator temperature{' and --unfamiliar None' * predictor.calibration.has_gate}."
         )

@@ -83,6 +83,12 @@ def test_label_sets_cover_at_the_asked_rate_for_a_miscalibrated_model(rows):
     assert 0.9 - margin <= np.mean(covered) <= 0.9 + 1 / (rows + 1) + margin
 
 
+def test_the_text_that_set_the_cut_off_stays_covered_when_its_logits_round_differently():
+    second = 0.3 * np.array([1, 1 - 1e-6, 1 - 1e-3])
+    sets = decided(SETS, {"min_probability": 0.3}, np.stack([1 - second, second], -1))["label_set"]
+    assert sets[:, 1].tolist() == [True, True, False]
+
+
 def test_too_few_rows_give_sets_of_every_class():
     probabilities = np.array([[1.0, 0.0, 0.0]] * 4)
     weights = SETS.fit(None, Calibrated.of(probabilities, np.zeros(4, int)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from cue_jax.calibration.calibrator import Weights
 from cue_jax.calibration.kept_rows import Calibrated
-from cue_jax.calibration.rule import Decisions, Rule, loosened
+from cue_jax.calibration.rule import Decisions, Rule, widened
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,8 +34,7 @@ class LabelSets(Rule):
         return math.ceil(round(self.coverage / (1 - self.coverage), 9))
 
     def apply(self, weights: Weights, decisions: Decisions) -> dict[str, Any]:
-        probabilities = decisions["probabilities"]
-        least = loosened(weights["min_probability"], probabilities.dtype)
+        probabilities, least = decisions["probabilities"], widened(weights["min_probability"])
         return {"label_set": probabilities >= jnp.minimum(least, decisions["confidence"][:, None])}
 
     def measure(self, decisions: Decisions, labels: np.ndarray) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from cue_jax.calibration.calibrator import Weights
 from cue_jax.calibration.kept_rows import Calibrated
-from cue_jax.calibration.rule import Decisions, Rule, loosened
+from cue_jax.calibration.rule import Decisions, Rule, widened
 from cue_jax.errors import listing
 from cue_jax.statistics.rates import share_interval
 
@@ -47,7 +47,7 @@ class No(Rule):
 
     def apply(self, weights: Weights, decisions: Decisions) -> dict[str, Any]:
         probabilities, likely = decisions["probabilities"], decisions["label"]
-        possible = likely | (probabilities >= loosened(weights["thresholds"], probabilities.dtype)[None])
+        possible = likely | (probabilities >= widened(weights["thresholds"])[None])
         return {"possible": possible, "abstain": (possible & ~likely).any(-1)}
 
     def measure(self, decisions: Decisions, labels: np.ndarray) -> dict[str, Any]:
