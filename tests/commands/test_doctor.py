@@ -17,7 +17,8 @@ from tests.support import finish, free_address, start_command
 SMALL = speed.Load("Toy", toys.architecture(layers=1), texts=4, length=8, matrix=16, steps=1)
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 8])
 def test_it_passes_and_leaves_the_folder_as_it_was(count, command, use_devices, tmp_path, monkeypatch):
     use_devices(count)
     monkeypatch.setattr(speed, "load_for", lambda _: SMALL)

@@ -22,6 +22,7 @@ def get_config():
 """
 
 
+@pytest.mark.slow
 def test_two_workers_give_one_workers_tables_though_one_is_killed(config_file, command, tmp_path):
     plan, alone, shared = tmp_path / "plan.py", tmp_path / "alone", tmp_path / "shared"
     plan.write_text(PLAN.format(config=str(config_file)))

@@ -36,6 +36,7 @@ def test_during_a_save_after_a_resume_and_in_a_second_phase(tmp_path):
     assert_stops_and_resumes(play("phases", tmp_path / "run"), tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_the_same_in_a_bucket(tmp_path):
     with bucket.serve() as (_, environment):
         assert_stops_and_resumes(play("phases", "gs://bucket/run", env=environment), tmp_path)
