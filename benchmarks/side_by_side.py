@@ -25,6 +25,9 @@ _FAMILIES = {
 
 def _largest_gap(what: str, ours: Any, theirs: Any, dtype: str) -> float:
     """As a share of the largest value or, for logits near 0 as a new head gives, of 1."""
+    if np.array_equal(ours, theirs):
+        # The hinge is 0 on both sides when a batch has no wrong row, or no right one.
+        return 0.0
     gap = float(np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max(initial=float(what == "logits")))
     if not gap <= (1e-2 if what == "hinge" else 1e-4) * (1 if dtype == "float32" else 1000):
         sys.exit(f"The two sides' {what} differ by {gap:.2g} of the largest value, so their times do not compare.")
