@@ -94,9 +94,14 @@ _MATCHERS = {SOFTMAX: _one_label, SIGMOID: _several_labels}
 
 
 def in_order_of(classes: Sequence[str], saved: SavedLogits, options: ReadOptions) -> np.ndarray:
+    order = column_order(classes, saved, options)
+    return saved.logits if isinstance(order, slice) else saved.logits[:, order]
+
+
+def column_order(classes: Sequence[str], saved: SavedLogits, options: ReadOptions) -> np.ndarray | slice:
     """Columns go by name where both sides have names."""
     if are_nameless(classes) or are_nameless(saved.classes) or tuple(classes) == saved.classes:
-        return saved.logits
+        return slice(None)
     problem = (
         f"{saved.table.name} has logits for {listing(saved.classes)}, but the model's classes are {listing(classes)}. "
         "--label-map translates names."
@@ -106,7 +111,7 @@ def in_order_of(classes: Sequence[str], saved: SavedLogits, options: ReadOptions
     except InputError as error:
         raise InputError(problem) from error
     require(set(matches.values()) == set(range(len(classes))), problem)
-    return saved.logits[:, np.argsort([matches[name] for name in saved.classes])]
+    return np.argsort([matches[name] for name in saved.classes])
 
 
 def _by_column(rows: Sequence[LabelledRow], names: Sequence[str], options: ReadOptions) -> list[LabelledRow]:

@@ -5,7 +5,7 @@ import functools
 import json
 import logging
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 # `true` comes first: files that have it use `label` for the prediction.
 _LABEL_KEYS = ("true", "label", "labels")
+_LOGITS_A_PART = 16_384
 
 
 class SavedLogits(NamedTuple):
@@ -39,35 +40,61 @@ class SavedLogits(NamedTuple):
     numbers: Sequence[Any] = ()
 
 
+# Reads the rows from the start, in parts of bounded size. A part has the class names that were found up to its end.
+_Parts = Callable[[], Iterator[SavedLogits]]
+
+
 def read_logits(given: Rows, options: ReadOptions, labels: Any = None) -> SavedLogits:
     """`labels`, one a row, take the place of any that come with the logits."""
-    is_file = files.is_path(given)
-    saved = _from_file(open_source(given, options.size_limit), options) if is_file else _from_memory(given, options)
-    logits, name, place = saved.logits, saved.table.name, saved.table.place
+    parts = list(_parts(given, options)())
+    lists = {
+        name: [own for part in parts for own in getattr(part, name)] for name in ("lines", "labels", "texts", "numbers")
+    }
+    saved = parts[-1]._replace(logits=np.concatenate([part.logits for part in parts]), **lists)  # type: ignore[arg-type]
     if labels is not None:
         saved = saved._replace(labels=memory.column(labels, "`labels`"))
         require(
-            len(saved.labels) == len(logits),
-            f"{name} has {len(logits):,} rows, but `labels` has {len(saved.labels):,}.",
+            len(saved.labels) == len(saved.logits),
+            f"{saved.table.name} has {len(saved.logits):,} rows, but `labels` has {len(saved.labels):,}.",
         )
-    require(len(logits), f"{name} has no rows.")
-    count = logits.shape[1]
-    require(
-        count > 1,
-        f"{name} has one logit a row, and needs one for each class: write z as [0, z], and name both classes.",
-    )
-    # Minus infinity is a class that is ruled out, so it passes while another is left.
-    unusable = np.flatnonzero(~np.isfinite(logits.max(-1)))
-    if len(unusable):
-        raise InputError(f"{place(saved.lines[unusable[0]])} has a logit that is NaN, infinite or missing.")
+    return _checked([saved], is_file=files.is_path(given))
+
+
+def stream_logits(given: Rows, options: ReadOptions) -> tuple[SavedLogits, Iterator[SavedLogits]]:
+    """The last part and then all of them, read again. Every row is checked before any is drawn."""
+    parts = _parts(given, options)
+    last = _checked(parts(), is_file=files.is_path(given))
+    return last, (part._replace(classes=last.classes) for part in parts())
+
+
+def _checked(parts: Iterable[SavedLogits], *, is_file: bool) -> SavedLogits:
+    """The last part, with a name for each class."""
+    rows, label, are_probabilities = 0, None, True
+    for saved in parts:
+        logits, name = saved.logits, saved.table.name
+        require(len(logits), f"{name} has no rows.")
+        count = logits.shape[1]
+        require(
+            count > 1,
+            f"{name} has one logit a row, and needs one for each class: write z as [0, z], and name both classes.",
+        )
+        # Minus infinity is a class that is ruled out, so it passes while another is left.
+        unusable = np.flatnonzero(~np.isfinite(logits.max(-1)))
+        if len(unusable):
+            place = saved.table.place(saved.lines[unusable[0]])
+            raise InputError(f"{place} has a logit that is NaN, infinite or missing.")
+        are_probabilities &= bool((logits >= 0).all()) and np.allclose(logits.sum(-1), 1, atol=_rounding(count))
+        rows, label = rows + len(logits), label if rows else saved.labels[0]
     classes = saved.classes or tuple(f"LABEL_{index}" for index in range(count))
     require(
         len(classes) == count, f"{name} names {len(classes)} classes, {listing(classes)}, for {count} logits a row."
     )
     require(len(set(classes)) == count, f"{name} has class names that repeat: {listing(classes)}.")
     if is_file:
-        logger.info("%s: read as %s", name, _described(saved, classes))
-    if (logits >= 0).all() and np.allclose(logits.sum(-1), 1, atol=_rounding(count)) and len(logits) > 9:
+        example = "" if label is None else f" Label: as in {label_text(label)!r:.40}."
+        form = saved.table.form
+        logger.info("%s: read as %s, %s. Logits: for %s.%s", name, form, counted(rows), listing(classes, 5), example)
+    if are_probabilities and rows > 9:
         warn(f"{name} looks like probabilities, but is read as logits. If so, save their logarithms.")
     return saved._replace(classes=classes)
 
@@ -77,18 +104,16 @@ def _rounding(count: int) -> float:
     return min(0.005 * count, 0.05) + 1e-6
 
 
-def _described(saved: SavedLogits, classes: Sequence[str]) -> str:
-    label = "" if saved.labels[0] is None else f" Label: as in {label_text(saved.labels[0])!r:.40}."
-    return f"{saved.table.form}, {counted(len(saved.logits))}. Logits: for {listing(classes, 5)}.{label}"
-
-
 def _no_rows() -> Iterator[Any]:
     return iter(())
 
 
-def _from_file(source: Source, options: ReadOptions) -> SavedLogits:
+def _parts(given: Rows, options: ReadOptions) -> _Parts:
+    if not files.is_path(given):
+        return _from_memory(given, options)
+    source = open_source(given, options.size_limit)
     if not source.start().startswith(b"PK"):
-        return _from_json(source.decoded(options.encoding), options)
+        return functools.partial(_from_json, source.decoded(options.encoding), options)
     try:
         with source.binary() as stream, np.load(stream, allow_pickle=False) as archive:
             require_within(source.size_limit, source.name, size=sum(own.file_size for own in archive.zip.infolist()))
@@ -100,7 +125,7 @@ def _from_file(source: Source, options: ReadOptions) -> SavedLogits:
     return _from_arrays(source.name, arrays, options, first_row=1)
 
 
-def _from_json(source: Source, options: ReadOptions) -> SavedLogits:
+def _from_json(source: Source, options: ReadOptions) -> Iterator[SavedLogits]:
     """Its table has the user's other keys, which are read again only if they are wanted."""
     found, keys = functools.partial(records, source, options, json.JSONDecoder(strict=False)), dict[str, None]()
 
@@ -109,16 +134,15 @@ def _from_json(source: Source, options: ReadOptions) -> SavedLogits:
             keys.update(dict.fromkeys(record))
             yield line, record
 
-    saved = _from_records(Table(source.name, (), _no_rows, form="JSON Lines"), noted(), options)
-    header = [key for key in keys if simplified(key) not in ("logits", "probabilities", "classes")]
-
-    def rows() -> Iterator[Row]:
+    def rows(header: Sequence[str]) -> Iterator[Row]:
         return (Row(line, list(map(record.get, header))) for line, record in found())
 
-    return saved._replace(table=dataclasses.replace(saved.table, header=header, rows=rows))
+    for part in _from_records(Table(source.name, (), _no_rows, form="JSON Lines"), noted(), options):
+        header = [key for key in keys if simplified(key) not in ("logits", "probabilities", "classes")]
+        yield part._replace(table=dataclasses.replace(part.table, header=header, rows=functools.partial(rows, header)))
 
 
-def _from_memory(given: Any, options: ReadOptions) -> SavedLogits:
+def _from_memory(given: Any, options: ReadOptions) -> _Parts:
     if isinstance(given, Mapping):
         return _from_arrays("`logits`", given, options, first_row=0)
     if not memory.has_columns(given):
@@ -129,21 +153,28 @@ def _from_memory(given: Any, options: ReadOptions) -> SavedLogits:
         f"`logits` has no column named logits; it has {listing(table.header)}. "
         "If each class has a column, pass an array of only those.",
     )
-    found = ((row.line, dict(zip(table.header, row.cells, strict=True))) for row in table.rows())
-    return _from_records(table, found, options)
+    return lambda: _from_records(
+        table, ((row.line, dict(zip(table.header, row.cells, strict=True))) for row in table.rows()), options
+    )
 
 
-def _from_records(table: Table, found: Iterable[tuple[int, dict[str, Any]]], options: ReadOptions) -> SavedLogits:
+def _from_records(
+    table: Table, found: Iterable[tuple[int, dict[str, Any]]], options: ReadOptions
+) -> Iterator[SavedLogits]:
     keys = (simplified(options.label_column),) if options.label_column else _LABEL_KEYS
     logits: list[np.ndarray] = []
-    lines, labels, texts, numbers = [], [], [], []
-    classes: tuple[str, ...] = ()
+    lines, labels, texts, numbers = list[int](), list[Any](), list[tuple[str, ...]](), list[Any]()
+    classes, width = tuple[str, ...](), None
     for line, record in found:
+        if width and len(logits) * width >= _LOGITS_A_PART:
+            yield SavedLogits(table, np.array(logits), lines, labels, texts, classes, numbers)
+            logits, lines, labels, texts, numbers = [], [], [], [], []
         record = {simplified(key): value for key, value in record.items()}
         require("logits" in record, f"{table.place(line)} has no `logits`; its keys are {listing(record)}.")
         logits.append(_numbers(record["logits"], table.place(line)))
+        width = logits[-1].size if width is None else width
         require(
-            logits[-1].ndim == 1 and len(logits[-1]) == len(logits[0]),
+            logits[-1].shape == (width,),
             f"{table.place(line)}: `logits` should be a list of numbers, as long in every row.",
         )
         is_prediction = "abstain" in record and not options.label_column
@@ -158,10 +189,10 @@ def _from_records(table: Table, found: Iterable[tuple[int, dict[str, Any]]], opt
             classes = classes or own
             if own != classes:
                 raise InputError(f"{table.place(line)} has the classes {listing(own)}, after {listing(classes)}.")
-    return SavedLogits(table, np.array(logits), lines, labels, texts, classes, numbers)
+    yield SavedLogits(table, np.array(logits), lines, labels, texts, classes, numbers)
 
 
-def _from_arrays(name: str, given: Mapping[str, Any], options: ReadOptions, *, first_row: int) -> SavedLogits:
+def _from_arrays(name: str, given: Mapping[str, Any], options: ReadOptions, *, first_row: int) -> _Parts:
     arrays = {simplified(str(key)): values for key, values in given.items()}
     require("logits" in arrays, f"{name} has no array `logits`; it holds {listing(arrays)}.")
     logits = _numbers(arrays["logits"], name)
@@ -174,18 +205,15 @@ def _from_arrays(name: str, given: Mapping[str, Any], options: ReadOptions, *, f
         f"{name}: the labels have shape {labels.shape}, but there are {len(logits):,} rows of logits.",
     )
     classes = tuple(map(as_text, np.ravel(arrays.get("classes", ())).tolist()))
-    lines, cells = (
-        list(range(first_row, first_row + len(logits))),
-        memory.column(labels if is_indicators else labels.ravel(), name),
-    )
-    return SavedLogits(
-        Table(name, (), _no_rows, "row", in_memory=not first_row, form="NumPy arrays"),
-        logits,
-        lines,
-        cells,
-        [()] * len(logits),
-        classes,
-    )
+    table = Table(name, (), _no_rows, "row", in_memory=not first_row, form="NumPy arrays")
+    size = max(_LOGITS_A_PART // max(logits.shape[1], 1), 1)
+
+    def part(start: int) -> SavedLogits:
+        own, cells = logits[start : start + size], (labels if is_indicators else labels.ravel())[start : start + size]
+        lines = list(range(first_row + start, first_row + start + len(own)))
+        return SavedLogits(table, own, lines, memory.column(cells, name), [()] * len(own), classes)
+
+    return lambda: map(part, range(0, max(len(logits), 1), size))
 
 
 def _numbers(values: Any, place: str) -> np.ndarray:

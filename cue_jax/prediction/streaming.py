@@ -1,12 +1,13 @@
 """A result for each row of a table, in bounded memory."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cue_jax.data.columns import Texts, find_columns
 from cue_jax.data.entries import Entry, checked_entries, entries, report_truncated, survey
-from cue_jax.data.logit_labels import in_order_of
-from cue_jax.data.logits import read_logits
+from cue_jax.data.logit_labels import column_order
+from cue_jax.data.logits import stream_logits
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.table import Row, Table
@@ -67,13 +68,18 @@ def predict_table(
 
 
 def predict_saved_logits(predictor: Predictor, logits: Rows, reading: ReadOptions) -> Predicted:
-    saved = read_logits(logits, reading)
+    (saved, parts), classes = stream_logits(logits, reading), predictor.calibration.classes
     predictor.require_serves_logits(saved.logits.shape[1])
-    ordered = in_order_of(predictor.calibration.classes, saved, reading)
-    numbered = enumerate(zip(saved.lines, saved.texts, strict=True))
-    rows = (Entry(Row(line, [number]), texts, None) for number, (line, texts) in numbered)
-    table = Table(saved.table.name, ["row"], saved.table.rows, index=saved.table.index)
-    return Predicted(table, zip(rows, predict_logits(predictor, ordered), strict=True))
+    order = column_order(classes, saved, reading)
+
+    def rows() -> Iterator[tuple[Entry, Prediction]]:
+        numbers = itertools.count()
+        for part in parts:
+            predictions = predict_logits(predictor, part.logits[:, order])
+            for line, texts, prediction in zip(part.lines, part.texts, predictions, strict=True):
+                yield Entry(Row(line, [next(numbers)]), texts, None), prediction
+
+    return Predicted(Table(saved.table.name, ["row"], saved.table.rows, index=saved.table.index), rows())
 
 
 def by_row(

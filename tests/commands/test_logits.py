@@ -8,6 +8,8 @@ import scipy.special
 
 import cue_jax
 from cue_jax.data.logits import read_logits
+from cue_jax.prediction import streaming
+from cue_jax.prediction.predictions import predict_logits
 from tests.support import write_jsonl
 
 CLASSES = np.array(["cat", "dog", "eel"])
@@ -86,3 +88,23 @@ def test_labels_that_are_words_in_another_order_are_noticed():
 def test_one_row_of_logits_is_a_row(tmp_path):
     (tmp_path / "one.jsonl").write_text('{"logits": [0.1, 1.2, 2.3]}')
     assert read_logits(tmp_path / "one.jsonl", cue_jax.ReadOptions()).logits.shape == (1, 3)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "npz"])
+def test_a_file_is_predicted_in_parts_but_checked_whole_first(form, model, tmp_path, monkeypatch):
+    def written(logits):
+        if form == "npz":
+            np.savez(tmp_path / "rows.npz", logits=logits[:, ::-1], classes=CLASSES[::-1])
+            return tmp_path / "rows.npz"
+        records = [{"logits": row[::-1].tolist()} for row in logits]
+        records[-1]["classes"] = CLASSES[::-1].tolist()  # Only the last part says that the columns are reversed.
+        return write_jsonl(tmp_path / "rows.jsonl", records)
+
+    whole, sizes = cue_jax.predict(model, logits=LOGITS), []
+    monkeypatch.setattr("cue_jax.data.logits._LOGITS_A_PART", 300)
+    monkeypatch.setattr(streaming, "predict_logits", lambda *own: sizes.append(len(own[1])) or predict_logits(*own))
+    assert (cue_jax.predict(model, logits=written(LOGITS)), sizes) == (whole, [100, 100, 40])
+    assert read_logits(written(LOGITS), cue_jax.ReadOptions()).lines == list(range(1, 241))
+    with pytest.raises(cue_jax.InputError, match="241 has a logit that is NaN"):
+        cue_jax.predict(model, logits=written(np.vstack([LOGITS, [[0, np.nan, 0]]])))
+    assert len(sizes) == 3
