@@ -11,8 +11,9 @@ _READING = (
 _OTHERS = (
     r"data\.[a-z]+|model|data|logits|out|calibrator|max-risk|assurance|coverage|seed|method|shortlist|alpha|layer|rows"
     "|tensorboard|per-class|class-risk|class-weights|unfamiliar|sample|multi-label|label|workers|worker"
+    "|format|int8"
 )
-_VALUE = r"True|False|None|[\d.]*\d|'[^']*'|(?P<word>temperature|matrix|verified|none)|FILE|NAME"
+_VALUE = r"True|False|None|[\d.]*\d|'[^']*'|(?P<word>temperature|matrix|verified|none|auto|onnx)|FILE|NAME"
 # The first branch passes over quoted text, which is the user's own.
 _PIECES = re.compile(
     r"(?<!\w)'[^']*'|`cue-jax (?P<command>\w+)`"
@@ -45,4 +46,4 @@ def _in_python(piece: re.Match[str]) -> str:
     value = None if value in ("FILE", "NAME") else value
     if piece["reading"]:
         return f"`reading=ReadOptions({name}={value or '…'})`"
-    return f"`{name}={value}`" if value else f"`{name}{'=True' * (name == 'multi_label')}`"
+    return f"`{name}={value}`" if value else f"`{name}{'=True' * (name in ('multi_label', 'int8'))}`"

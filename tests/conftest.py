@@ -21,6 +21,7 @@ os.environ |= {
     "OMP_NUM_THREADS": "1",
     "HF_DATASETS_CACHE": os.path.join(os.environ["CUE_TEST_CACHE"], "datasets"),  # noqa: PTH118
     "HF_DATASETS_OFFLINE": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "1"),
 }
 

@@ -1,6 +1,8 @@
 """From evidence to what is said of each row. Whatever predicts, explains, measures or exports goes through here."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -52,10 +54,16 @@ def decide_rows(policy: Policy, evidence: Evidence) -> Decisions:
 
 def rule_rows(policy: Policy, scores: dict[str, np.ndarray]) -> Decisions:
     """From calibrated "logits" and any "novelty", in float64, where confident rows do not all round to 1."""
+    with in_float64():
+        return in_chunks(functools.partial(_ruled, policy.rules, policy.link), scores)
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
     # A TPU has no float64 of its own.
     device = jax.local_devices(backend="cpu")[0] if jax.default_backend() == "tpu" else None
     with jax.enable_x64(True), jax.default_device(device):
-        return in_chunks(functools.partial(_ruled, policy.rules, policy.link), scores)
+        yield
 
 
 @jax.jit

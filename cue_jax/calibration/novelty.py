@@ -41,18 +41,21 @@ class Novelty(NamedTuple):
     def __call__(self, evidence: Evidence) -> dict[str, Array]:
         """Each row's "distance", and its "novelty": the share of ordinary rows that are closer. It is pure JAX."""
         distance = _distance(self, evidence)
-        return {
-            "distance": distance,
-            "novelty": jnp.searchsorted(self.ordinary, distance * _CLOSER) / len(self.ordinary),
-        }
+        return {"distance": distance, "novelty": self.rank(distance)}
 
     def of_rows(self, evidence: Evidence) -> dict[str, np.ndarray]:
         """In NumPy, for any number of rows."""
         distance = _distances(self, evidence)
-        return {
-            "distance": distance,
-            "novelty": np.searchsorted(self.ordinary, distance * _CLOSER) / len(self.ordinary),
-        }
+        return {"distance": distance, "novelty": self.rank(distance)}
+
+    def rank(self, distance: Any) -> Any:
+        # A binary search in JAX is a loop, which cannot be exported.
+        search = np.searchsorted if isinstance(distance, np.ndarray) else _counted_below
+        return search(self.ordinary, distance * _CLOSER) / len(self.ordinary)
+
+
+def _counted_below(values: Array, limits: Array) -> Array:
+    return (values[None] < limits[:, None]).sum(-1)
 
 
 def can_score(evidence: Evidence) -> bool:

@@ -11,9 +11,11 @@ from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.calibration.kept_rows import Calibrated, KeptRows
 from cue_jax.calibration.rule import FittedRule, Rule, applied
 from cue_jax.calibration.rules.abstention import Abstention
+from cue_jax.calibration.rules.no import USUAL_COVERAGE
 from cue_jax.calibration.rules.unfamiliar import Unfamiliar
 from cue_jax.calibration.rules.yes import Yes
 from cue_jax.calibration.state import Calibration
+from cue_jax.data.class_values import as_option
 
 _USUAL_LIMITS = (0.01, 0.02, 0.05, 0.1, 0.2)
 
@@ -29,6 +31,22 @@ def with_rules(calibration: Calibration, guarantees: Guarantees, *, has_model: b
     rows = {name: count for name, count in calibration.rows.items() if name != "rules"}
     rows |= {"rules": len(calibration.kept.held_out.labels)} if wanted else {}
     return dataclasses.replace(ruled, rows=rows, warnings=tuple(warnings))
+
+
+def guarantees_of(calibration: Calibration) -> Guarantees:
+    """What its rules were asked for."""
+    rules = calibration.to_json()
+    limit, sets = rules["abstention"] or rules["yes"] or {}, rules["label_sets"] or rules["no"] or {}
+    by_class = zip(calibration.classes, limit.get("class_risk", ()), strict=False)
+    is_implied = rules["yes"] and sets["coverage"] == USUAL_COVERAGE
+    return Guarantees(
+        max_risk=limit.get("max_risk"),
+        assurance=limit.get("assurance", Guarantees.assurance),
+        coverage=None if is_implied else sets.get("coverage"),
+        per_class=bool(limit.get("per_class") or sets.get("per_class") or "class_count" in sets),
+        class_risk=as_option({name: risk for name, risk in by_class if risk}),
+        unfamiliar=(rules["unfamiliar"] or {}).get("share"),
+    )
 
 
 def other_limits(calibration: Calibration) -> list[dict[str, Any]]:

@@ -25,7 +25,7 @@ COMMANDS = {
     "sweep": "Compare methods over seeds, and write tables and figures.",
     "compare": "Put two runs side by side, with the rows where they part.",
     "doctor": "Check that this machine trains correctly, and measure its speed.",
-    "export": "Write a Hugging Face folder that PyTorch loads.",
+    "export": "Write a Hugging Face folder, or an ONNX graph with the calibration inside.",
 }
 # Of a repeated flag, the parser would keep only the last.
 _LISTS = ("--class-risk", "--class-weights")

@@ -232,9 +232,16 @@ class Doctor:
 
 @_options
 class Export:
-    """Write a Hugging Face folder that PyTorch loads, with the calibration beside it."""
+    """Write a model for use elsewhere: a Hugging Face folder, or one ONNX graph with the calibration inside."""
 
     model: str
     """A run folder."""
     out: str
     """A new folder."""
+    format: Literal["huggingface", "onnx"] = "huggingface"
+    """transformers loads the first without its calibration. The second calibrates and abstains in ONNX Runtime."""
+    int8: bool = False
+    """Quantise the ONNX graph, and fit the calibration and its rules again on the quantised outputs."""
+    data: Text = None
+    """Labelled rows for that fit, and to check the graph on. Default: the rows that the run saved."""
+    reading: ReadOptions

@@ -132,7 +132,7 @@ def _doctor(given: arguments.Doctor, shows: bool) -> int:
 def _export(given: arguments.Export, shows: bool) -> None:
     from cue_jax.workflows.export import export
 
-    export(given.model, given.out)
+    export(given.model, given.out, format=given.format, int8=given.int8, data=given.data, reading=given.reading)
 
 
 _COMMANDS: dict[str, tuple[Any, Any]] = {

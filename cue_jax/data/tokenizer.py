@@ -66,7 +66,7 @@ class Tokenizer:
         settings, definition = saved.settings, json.loads(saved.definition)
         self.max_length, self._keeps_end = max_length, settings["truncation_side"] == "left"
         self._saved = saved._replace(settings=settings | {"model_max_length": max_length})
-        self._has_segments = SEGMENTS in settings["model_input_names"]
+        self.has_segments = SEGMENTS in settings["model_input_names"]
         structural = {settings.get(role) for role in _STRUCTURAL} | set(_strings(definition["post_processor"]))
         own = [token for token in definition["added_tokens"] if token["special"] and token["content"] not in structural]
         own = [] if settings["split_special_tokens"] else own
@@ -101,6 +101,12 @@ class Tokenizer:
 
     def save(self, folder: epath.Path) -> None:
         self._saved.save(folder)
+
+    def standalone(self) -> str:
+        """A `tokenizer.json` that cuts and pads by itself. The file cannot hold `encode_special_tokens`."""
+        backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
+        backend.enable_padding(pad_id=0, pad_token=backend.id_to_token(0))
+        return backend.to_str()
 
     def __call__(self, examples: Sequence[Texts]) -> Tokenized:
         parts = [self._arrays(examples[start : start + _CHUNK]) for start in range(0, len(examples), _CHUNK)]
@@ -140,7 +146,7 @@ class Tokenizer:
 
         return (
             joined("ids", np.int32),
-            joined("type_ids", np.int8) * np.int8(self._has_segments),
+            joined("type_ids", np.int8) * np.int8(self.has_segments),
             ~joined("special_tokens_mask", bool),
             np.array([len(each) for each in encodings]),
             np.any(np.reshape([bool(each.overflowing) for each in encodings], (len(examples), -1)), -1),
@@ -160,6 +166,11 @@ def _hide_pieces(definition: dict[str, Any], tokens: Collection[str | None]) -> 
     for token in definition["added_tokens"]:
         token["content"] += " " * (token["content"] in special)
     return True
+
+
+def backend_inputs(examples: Sequence[Texts]) -> list[str | Texts]:
+    """As `tokenizers` takes them."""
+    return _inputs(_sequences(examples))
 
 
 def _sequences(examples: Sequence[Texts]) -> list[Texts]:

@@ -8,7 +8,7 @@ from etils import epath
 from cue_jax import files
 from cue_jax.calibration.state import RAW
 from cue_jax.errors import require
-from cue_jax.exporters.readme import readme
+from cue_jax.exporters.card import model_card
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.runs.run_folder import MODEL
 from cue_jax.runs.stored_calibration import save_calibration
@@ -45,7 +45,6 @@ def write_folder(predictor: Predictor, out: files.PathLike) -> None:
     with new_folder(out) as scratch:
         if network is not None:
             network.save(scratch, calibration.classes)
+            files.write_text(scratch / "README.md", model_card(predictor, "huggingface"))
         if calibration.method != RAW:
             save_calibration(scratch, calibration)
-            if network is not None:
-                files.write_text(scratch / "README.md", readme(calibration, network.tokenizer.splits_differently))

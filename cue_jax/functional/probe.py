@@ -92,7 +92,7 @@ def _by_choice(values: ArrayLike, logits: Array) -> Array:
     values = floats(values)
     if (
         values.ndim not in (2, 3)
-        or len(values) != len(logits)
+        or values.shape[0] != logits.shape[0]
         or values.shape[1:-1] not in ((), (1,), logits.shape[1:])
     ):
         raise ValueError(f"With logits of shape {logits.shape}, a feature cannot have shape {values.shape}.")

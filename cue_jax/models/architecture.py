@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -13,9 +12,14 @@ from flax import nnx
 from cue_jax.errors import require
 from cue_jax.models.links import SOFTMAX, Link
 
-_TANH_GELU = functools.partial(jax.nn.gelu, approximate=True)
+
+# These two are jitted so that they keep their names in a trace, where the ONNX export looks for them.
+@jax.jit
+def _tanh_gelu(x: jax.Array) -> jax.Array:
+    return jax.nn.gelu(x, approximate=True)
 
 
+@jax.jit
 def _exact_gelu(x: jax.Array) -> jax.Array:
     # `jax.nn.gelu` goes through erfc, which costs several times as much as erf on a CPU.
     return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
@@ -23,8 +27,8 @@ def _exact_gelu(x: jax.Array) -> jax.Array:
 
 ACTIVATIONS: Mapping[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": _exact_gelu,
-    "gelu_new": _TANH_GELU,
-    "gelu_pytorch_tanh": _TANH_GELU,
+    "gelu_new": _tanh_gelu,
+    "gelu_pytorch_tanh": _tanh_gelu,
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
     "tanh": jnp.tanh,
@@ -85,6 +89,10 @@ class Architecture:
     @property
     def max_length(self) -> int:
         return self.positions - self.first_position
+
+    def longest(self, length: int) -> int:
+        """What a table has to cover for rows of this length, which an export leaves symbolic."""
+        return self.max_length if jax.export.is_symbolic_dim(length) else length
 
 
 def known_activation(name: str) -> str:

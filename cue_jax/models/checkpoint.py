@@ -36,6 +36,10 @@ class Checkpoint:
     @classmethod
     def open(cls, folder: epath.Path, name: str, *, early_tokenizing: bool = False) -> "Checkpoint":
         if not (folder / "config.json").exists():
+            require(
+                not (folder / "model.onnx").exists(),
+                f"{name} is an ONNX export, which runs as its README shows. Pass the run that it came from.",
+            )
             inner = [path.parent.name for path in folder.glob("*/*config.json")] if folder.exists() else []
             hint = f" Did you mean its folder {min(inner)}?" if inner else ""
             raise InputError(f"{name} is not a model: it has no config.json.{hint}")

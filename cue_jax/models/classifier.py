@@ -35,7 +35,7 @@ class Head(nnx.Module):
     def score(self, pooled: Features, key: Key = None) -> Logits:
         settings = self.architecture
         pooled = dropout(pooled, settings.head_dropout, key, SCORE_SITE)
-        return self.output(pooled).reshape(len(pooled), -1)
+        return self.output(pooled).reshape(pooled.shape[0], -1)
 
     def __call__(self, features: Features, key: Key = None) -> Logits:
         return self.score(self.pool(features, key), key)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from cue_jax.models.architecture import Architecture
 from cue_jax.models.dropout import Key, dropout
 from cue_jax.models.inputs import PADDING, Tokens
-from cue_jax.models.layers.attention import LONG_ROW
+from cue_jax.models.layers.attention import is_long
 from cue_jax.models.layers.parts import (
     EMBEDDING_SITE,
     INITIALIZER,
@@ -74,7 +74,7 @@ class Encoder(nnx.Module):
         watch = None if probe is None else Watch(self._readers(tokens, first_only), probe)
         layer = self.layers[index % len(self.layers)]
         # The backward pass of a long row would not fit in memory otherwise.
-        recomputes = settings.rematerialize or states.shape[1] > LONG_ROW
+        recomputes = settings.rematerialize or is_long(states.shape[1])
         apply = jax.checkpoint(type(layer).__call__) if recomputes else type(layer).__call__
         outputs, attention = apply(layer, states, Context(tokens, key, self.shared, watch, index, first_only))
         return tokens.mean(outputs) if pooled and not first_only else outputs, attention

@@ -1,9 +1,14 @@
-"""`cue-jax export`: a folder that `from_pretrained` in transformers loads."""
+"""`cue-jax export`: a Hugging Face folder, or one ONNX graph with the calibration inside."""
 
+import importlib.util
 import logging
+from typing import Literal
 
 from cue_jax import files
 from cue_jax.calibration.state import RAW, TEMPERATURE
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import Rows
+from cue_jax.errors import require
 from cue_jax.exporters.folder import require_new_folder, write_folder
 from cue_jax.model import ModelLike, open_predictor
 from cue_jax.notices import warn
@@ -11,15 +16,25 @@ from cue_jax.notices import warn
 logger = logging.getLogger(__name__)
 
 
-def export(model: ModelLike, out: files.PathLike) -> None:
-    """Write the classifier and its tokenizer as a Hugging Face folder, with the calibration beside them.
-
-    cue_jax loads the folder with its calibration. transformers gives only the classifier's own logits, and the
-    folder's README says what that leaves out.
+def export(
+    model: ModelLike,
+    out: files.PathLike,
+    *,
+    format: Literal["huggingface", "onnx"] = "huggingface",
+    int8: bool = False,
+    data: Rows = None,
+    reading: ReadOptions | None = None,
+) -> None:
+    """Write a model for use elsewhere, with a README that gives its figures, its guarantees and code that runs it.
 
     Args:
         model: A run folder, a Hugging Face folder, a hub name or a `Model`.
         out: A folder that is new or empty.
+        format: "huggingface" is a folder that cue_jax loads with its calibration, and transformers without it.
+            "onnx" is one graph that calibrates and abstains in ONNX Runtime. It needs the extra `onnx`.
+        int8: Quantise the ONNX graph, and fit the calibration and its rules again on the quantised outputs.
+        data: Labelled rows for that fit, and to check the graph on. The default is the rows that the run saved.
+        reading: Settles what `data` leaves open, such as which column holds the label.
 
     Example:
         >>> import cue_jax, pathlib
@@ -27,7 +42,16 @@ def export(model: ModelLike, out: files.PathLike) -> None:
         >>> pathlib.Path("exported/model.safetensors").exists()
         True
     """
+    require(format in ("huggingface", "onnx"), f"--format should be huggingface or onnx, not {format!r}.")
     require_new_folder(out)
+    if format == "onnx":
+        is_installed = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+        require(is_installed, "--format onnx needs the onnx extra: pip install onnx onnxruntime")
+        from cue_jax.workflows.onnx_export import export_onnx
+
+        export_onnx(model, out, data, reading or ReadOptions(), int8=int8)
+        return
+    require(not int8 and data is None, "--int8 and --data need --format onnx.")
     predictor = open_predictor(model)
     predictor.network.load()
     write_folder(predictor, out)
@@ -37,7 +61,8 @@ def export(model: ModelLike, out: files.PathLike) -> None:
         )
     elif method != RAW:
         warn(
-            f"Only cue_jax applies the calibrator {method!r} and its rules: transformers will give uncalibrated "
-            "scores, and may give other labels. For a calibration that PyTorch can apply, calibrate with "
+            f"Only cue_jax applies the calibrator {method!r} and its rules in this folder: transformers will give "
+            "uncalibrated scores, and may give other labels. --format onnx has them inside. For a calibration that "
+            "PyTorch can apply, calibrate with "
             f"--calibrator temperature{' and --unfamiliar None' * predictor.calibration.has_gate}."
         )

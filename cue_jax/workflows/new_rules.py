@@ -11,8 +11,7 @@ from cue_jax.calibration.calibrator import Calibrator
 from cue_jax.calibration.decide import rule_rows
 from cue_jax.calibration.guarantees import Guarantees
 from cue_jax.calibration.plan import AUTO
-from cue_jax.calibration.rule_setting import with_rules
-from cue_jax.calibration.rules.no import USUAL_COVERAGE
+from cue_jax.calibration.rule_setting import guarantees_of, with_rules
 from cue_jax.calibration.state import RAW, Calibration
 from cue_jax.config.training import describe
 from cue_jax.devices import hosts
@@ -85,17 +84,7 @@ def _ruled(calibration: Calibration, split: Scored) -> Scored:
 
 def _warn_of_what_is_dropped(name: str, old: Calibration, wanted: Guarantees, *, has_model: bool) -> None:
     """An option that is at its default now was probably left out, not chosen."""
-    rules, usual = old.to_json(), Guarantees()
-    limit, gate = rules["abstention"] or rules["yes"] or {}, rules["unfamiliar"] or {}
-    sets = rules["label_sets"] or (rules["no"] if rules["no"] and rules["no"]["coverage"] != USUAL_COVERAGE else {})
-    earlier = {
-        "max_risk": limit.get("max_risk"),
-        "assurance": limit.get("assurance", usual.assurance),
-        "coverage": sets.get("coverage"),
-        "per_class": bool(limit.get("per_class")) or "class_thresholds" in sets,
-        "class_risk": "…" if any(limit.get("class_risk", ())) else None,
-        "unfamiliar": gate.get("share"),
-    }
+    earlier, usual = dataclasses.asdict(guarantees_of(old)), Guarantees()
     if not has_model or earlier["unfamiliar"] == Guarantees(max_risk=earlier["max_risk"]).gate:
         del earlier["unfamiliar"]
     dropped = [

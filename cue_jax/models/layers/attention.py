@@ -11,11 +11,16 @@ from jaxtyping import Array, Float
 from cue_jax.models.layers.parts import PRECISION, Attention, Context, Outputs
 
 # Longer rows are taken a block of queries at a time: all the weights of 8,192 tokens would fill 3 GB.
-LONG_ROW = 512
+_LONG_ROW = 512
 _BLOCK = 256
 
 # Takes the part of an array that lies along the given axis of tokens.
 _Cut = Callable[[Array, int], Array]
+
+
+def is_long(length: int) -> bool:
+    """An export has one graph for every length, and takes a row whole."""
+    return not jax.export.is_symbolic_dim(length) and length > _LONG_ROW
 
 
 def by_head(projected: Array, heads: int) -> Array:
@@ -61,7 +66,7 @@ def attend(
         scores = scale * float32_scores("rhqd,rhkd->rhqk", asking(queries, 2), seen(keys, 2))
         visible = gaps(tokens.slots) == 0
         visible = visible if reach is None else visible & (jnp.abs(gaps(tokens.positions)) <= reach)
-        weights, paid = jax.nn.softmax(jnp.where(visible, scores if bias is None else scores + bias, -1e30)), None
+        weights, paid = _attention_softmax(jnp.where(visible, scores if bias is None else scores + bias, -1e30)), None
         if watch is not None:
             readers, sizes = asking(watch.readers, 2), jnp.maximum(watch.readers.sum(-1, keepdims=True), 1)
             paid = jnp.einsum("rsq,rhqk->rshk", readers / sizes, weights, precision=PRECISION)
@@ -70,7 +75,7 @@ def attend(
         return jnp.matmul(weights, seen(values, 2), precision=PRECISION).swapaxes(1, 2), paid
 
     # A bias already holds a number for every pair, so blocks would save little.
-    if count <= LONG_ROW or bias is not None:
+    if not is_long(count) or bias is not None:
         attended, paid = among(_whole, _whole, context)
         return attended.reshape(*attended.shape[:2], -1), paid
 
@@ -93,6 +98,12 @@ def attend(
     attended, paid = jax.lax.map(block, jnp.arange(0, count, _BLOCK))
     attended = attended.swapaxes(0, 1).reshape(len(queries), len(attended) * _BLOCK, -1)
     return attended[:, :count], None if paid is None else paid.sum(0)
+
+
+@jax.jit
+def _attention_softmax(scores: Array) -> Array:
+    """Jitted so that it keeps its name in a trace, where the ONNX export looks for it."""
+    return jax.nn.softmax(scores)
 
 
 def _whole(array: Array, _: int) -> Array:

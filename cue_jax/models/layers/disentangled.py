@@ -5,6 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax import lax
 from jaxtyping import Array, Float
 
 from cue_jax.models.architecture import ACTIVATIONS, Architecture, LayerDesign
@@ -78,11 +79,13 @@ class DisentangledLayer(PostNormLayer):
             return None
         vectors = context.dropout(context.shared(), self.architecture.hidden_dropout, 3)
         # Within a text, tokens are as far apart as their places in the row, so only these distances occur.
-        offsets = np.arange(1 - length, length + 1)
+        longest = self.architecture.longest(length)
+        offsets = np.arange(1 - longest, longest + 1)
 
         def term(content: nnx.Linear, position: nnx.Linear, behind: np.ndarray) -> Array:
             used, order = np.unique(design.table_rows(behind), return_inverse=True)
-            contents, positions = by_head(content(states), heads), by_head(position(vectors[used])[order], heads)
+            wanted = lax.slice_in_dim(order, longest - length, longest + length)
+            contents, positions = by_head(content(states), heads), by_head(position(vectors[used])[wanted], heads)
             return _by_other_token(float32_scores("rthd,ohd->rhto", contents, positions))
 
         terms = []
@@ -103,8 +106,8 @@ def _by_other_token(scores: Float[Array, "*batch length offsets"]) -> Float[Arra
     Reading the rows one entry shorter shifts each by its number. A gather's gradient would be a slow scatter.
     """
     *batch, length, offsets = scores.shape
-    flat = scores.reshape(*batch, -1)[..., length - 1 : length - 1 + length * (offsets - 1)]
-    return flat.reshape(*batch, length, offsets - 1)[..., :length]
+    flat = lax.slice_in_dim(scores.reshape(*batch, -1), length - 1, length * offsets - 1, axis=-1)
+    return lax.slice_in_dim(flat.reshape(*batch, length, offsets - 1), 0, length, axis=-1)
 
 
 class Convolution(nnx.Module):
@@ -128,7 +131,7 @@ class Convolution(nnx.Module):
 
         def shifted(values: Array, by: int, fill: int) -> Array:
             padding = [(0, 0), (half, half), *[(0, 0)] * (values.ndim - 2)]
-            return jnp.pad(values, padding, constant_values=fill)[:, by : by + values.shape[1]]
+            return lax.slice_in_dim(jnp.pad(values, padding, constant_values=fill), by, by + values.shape[1], axis=1)
 
         # Each token gets a window of its own, so that the next text in the row reads as zeros.
         windows = [

@@ -41,9 +41,10 @@ class RotaryLayer(nnx.Module):
         settings, positions = self.architecture, context.tokens.positions
         projected = self.project(states if self.attention_norm is None else self.attention_norm(states))
         queries, keys, values = (by_head(each, settings.heads) for each in jnp.split(projected, 3, -1))
+        length = settings.longest(states.shape[1])
         attended, attention = attend(
-            context.askers(_rotated(queries, positions, self.base)),
-            _rotated(keys, positions, self.base),
+            context.askers(_rotated(queries, positions, self.base, length)),
+            _rotated(keys, positions, self.base, length),
             values,
             context,
             rate=settings.attention_dropout,
@@ -58,10 +59,10 @@ class RotaryLayer(nnx.Module):
 
 
 def _rotated(
-    vectors: Float[Array, "rows length heads depth"], positions: Int[Array, "rows length"], base: float
+    vectors: Float[Array, "rows length heads depth"], positions: Int[Array, "rows length"], base: float, length: int
 ) -> Float[Array, "rows length heads depth"]:
     """Dimension i and dimension i + depth/2 turn together, by an angle that grows with the position."""
-    length, depth = vectors.shape[1], vectors.shape[-1]
+    depth = vectors.shape[-1]
     # Rounded where transformers rounds: thousands of positions later, a last bit shows.
     frequencies = 1 / (base ** (np.arange(0, depth, 2) / depth)).astype(np.float32)
     angles = np.arange(length, dtype=np.float32)[:, None] * frequencies

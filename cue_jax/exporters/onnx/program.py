@@ -1,0 +1,85 @@
+"""What an exported graph computes: the product's own forward pass, and then its one `decide`."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+from jax import Array
+
+from cue_jax.calibration.decide import decide
+from cue_jax.calibration.evidence import Evidence
+from cue_jax.calibration.state import Calibration
+from cue_jax.errors import InputError, cause_of
+from cue_jax.exporters.onnx.graph import Graph
+from cue_jax.exporters.onnx.layers import for_export
+from cue_jax.exporters.onnx.translation import Value, translate
+from cue_jax.models.classifier import Classifier
+from cue_jax.models.encoder import HEAD_INPUT
+from cue_jax.models.inputs import PADDING, Tokens
+from cue_jax.prediction.network import Network
+
+# Of the graph's inputs, outputs and metadata.
+FORMAT = 1
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+class Program:
+    def __init__(self, network: Network, *, int8: bool) -> None:
+        self._network, self._classifier = network, for_export(network.classifier, int8=int8)
+        names = "rows, choices, length" if network.checkpoint.multiple_choice else "rows, length"
+        # JAX cannot work out the second by itself.
+        facts = [f"length <= {network.checkpoint.architecture.max_length}", "length^2 >= length"]
+        shape = jax.export.symbolic_shape(names, constraints=facts)
+        self._input = jax.ShapeDtypeStruct(shape, np.int64)
+
+    def of_evidence(self, features: Sequence[str]) -> onnx.ModelProto:
+        """A graph that stops at the "logits" and these features."""
+        graph, (logits, found, _) = self._encoded(features)
+        return graph.model({"logits": logits, **found}, {})
+
+    def of_decisions(self, calibration: Calibration) -> onnx.ModelProto:
+        policy = calibration.policy
+        graph, evidence = self._encoded(policy.features)
+        try:
+            # As in `decide_rows`, the float32 calibrator is followed by rules in float64.
+            with jax.enable_x64(True):
+                decisions = translate(graph, decide, policy, evidence._replace(head=self._classifier.head))
+        except (NotImplementedError, TypeError, jax.errors.InconclusiveDimensionOperation) as error:
+            raise InputError(
+                f"The calibrator {calibration.method!r} has no ONNX form for any number of rows ({cause_of(error)}). "
+                "Calibrate with another, such as --calibrator auto, and export that."
+            ) from error
+        outputs = {name: own for name, own in decisions.items() if name != "distance"} | {"logits": evidence.logits}
+        return graph.model(outputs, {"format": str(FORMAT), "classes": json.dumps(calibration.classes)})
+
+    def _encoded(self, features: Sequence[str]) -> tuple[Graph, Evidence]:
+        graph = Graph(dict.fromkeys(INPUTS, self._input))
+        narrow = jax.ShapeDtypeStruct(self._input.shape, np.int32)
+        inputs = {name: Value(graph.cast(name, np.int32), narrow) for name in INPUTS}
+        function = functools.partial(evidence_of, names=features, has_segments=self._network.tokenizer.has_segments)
+        return graph, translate(graph, function, self._classifier, inputs)
+
+
+def evidence_of(
+    classifier: Classifier, inputs: Mapping[str, Any], *, names: Sequence[str], has_segments: bool
+) -> Evidence:
+    """From one text a row, padded on either side."""
+    rows, *_, length = inputs["input_ids"].shape
+    ids, mask, segments = (inputs[name].reshape(-1, length) for name in INPUTS)
+    mask = (mask > 0).astype(jnp.int32)
+    tokens = Tokens(
+        ids=ids,
+        segments=segments * int(has_segments),
+        positions=(mask.cumsum(1) - 1) * mask,
+        slots=jnp.where(mask > 0, 0, PADDING),
+        typed=mask > 0,
+        starts=mask.argmax(1, keepdims=True),
+    )
+    found = classifier.encoder.features(classifier.encoder.embed(tokens), tokens, names=names)
+    features: dict[str, Array] = {name: own.reshape(rows, -1, own.shape[-1]) for name, own in found.items()}
+    return Evidence(classifier.head(features[HEAD_INPUT]), features)

@@ -1,0 +1,139 @@
+"""`cue-jax export --format onnx`: writes the graph, checks it and, for int8, calibrates it again."""
+
+import dataclasses
+import logging
+import pathlib
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from cue_jax import files
+from cue_jax.assessment.saved_splits import read_splits
+from cue_jax.calibration.catalogue import CALIBRATORS
+from cue_jax.calibration.evidence import Evidence, LabelledEvidence
+from cue_jax.calibration.fit import fit
+from cue_jax.calibration.novelty import FEATURES
+from cue_jax.calibration.plan import AUTO, fitting_and_rule_rows, plan_for_rows
+from cue_jax.calibration.rule_setting import guarantees_of
+from cue_jax.calibration.state import RAW, Calibration
+from cue_jax.config.training import Logging
+from cue_jax.data.columns import Texts
+from cue_jax.data.examples import Examples
+from cue_jax.data.options import ReadOptions
+from cue_jax.data.reading import Rows
+from cue_jax.data.repeats import text_groups
+from cue_jax.errors import require
+from cue_jax.exporters.card import model_card
+from cue_jax.exporters.folder import new_folder
+from cue_jax.exporters.onnx.agreement import require_agreement
+from cue_jax.exporters.onnx.program import Program
+from cue_jax.exporters.onnx.runtime import run_graph, write_graph
+from cue_jax.model import Model, ModelLike, open_predictor
+from cue_jax.notices import warn
+from cue_jax.prediction.inputs import fit_to_calibrate, labelled_for
+from cue_jax.prediction.predictor import Predictor
+from cue_jax.statistics.summary import are_right, probabilities_of
+from cue_jax.training.plugin_training import plugin_trainer
+
+logger = logging.getLogger(__name__)
+
+# For a model that comes with no rows.
+_MADE_UP = ("Fine.", "It broke within a week, and nobody answered.", "Is [SEP] 很好 a word?", "So very long. " * 60)
+# Quantising usually changes one or two labels in a hundred.
+_MANY_CHANGED = 0.05
+
+
+def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: ReadOptions, *, int8: bool) -> None:
+    predictor = open_predictor(model)
+    network, is_calibrated = predictor.network, predictor.calibration.method != RAW
+    require(network.dtype == "float32", "An ONNX export starts from float32. Load the model without `dtype`.")
+    examples = _saved_rows(model, predictor) if data is None else labelled_for(predictor, data, None, reading)
+    if int8 and is_calibrated:
+        require(
+            examples, f"{predictor.name} saved no rows to calibrate the int8 model on. Pass labelled ones as --data."
+        )
+        assert examples is not None
+        examples = fit_to_calibrate(examples, network)
+    texts = examples.texts if examples else _made_up_rows(predictor)
+
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = pathlib.Path(temporary)
+
+        def written_and_run(graph: Any) -> dict[str, np.ndarray]:
+            write_graph(folder, graph, network.tokenizer)
+            return run_graph(folder, texts)
+
+        outputs = written_and_run(Program(network.load(), int8=False).of_decisions(predictor.calibration))
+        policy = predictor.calibration.policy
+        gap = require_agreement(outputs, policy, network.encode(texts, policy.features)[1])
+        checked: dict[str, Any] = {"rows": len(texts), "are_labelled": bool(examples), "gap": gap}
+        logger.info(f"On {len(texts):,} rows, the graph's probabilities differ from cue_jax's by {gap:.1e} at most.")
+        if int8:
+            program = Program(network, int8=True)
+            found = written_and_run(program.of_evidence(FEATURES * is_calibrated))
+            evidence = Evidence(found.pop("logits"), found, network.head)
+            checked["changed"] = _changed_labels(predictor.calibration, outputs["logits"], evidence.logits)
+            if examples and is_calibrated:
+                predictor = predictor.with_calibration(_fitted_again(predictor, examples, evidence))
+            outputs = written_and_run(program.of_decisions(predictor.calibration))
+            require_agreement(outputs, predictor.calibration.policy, evidence)
+        card = model_card(predictor, "onnx", int8=int8, checked=checked, outputs=list(outputs))
+        with new_folder(out) as scratch:
+            files.write_text(scratch / "README.md", card)
+            for path in folder.iterdir():
+                epath.Path(path).copy(scratch / path.name)
+    if not is_calibrated:
+        warn(f"{predictor.name} is not calibrated, so neither is the graph. Run `cue-jax calibrate`, and export that.")
+
+
+def _saved_rows(model: ModelLike, predictor: Predictor) -> Examples | None:
+    if isinstance(model, Model) and model._reported:
+        return model._reported["test"].examples
+    return read_splits(predictor.run, predictor.calibration.link).examples["test"] if predictor.run else None
+
+
+def _made_up_rows(predictor: Predictor) -> Sequence[Texts]:
+    count = predictor.calibration.texts_per_row or (3 if predictor.network.checkpoint.multiple_choice else 1)
+    return [tuple(_MADE_UP[(row + own) % len(_MADE_UP)] for own in range(count)) for row in range(len(_MADE_UP))]
+
+
+def _changed_labels(calibration: Calibration, before: np.ndarray, after: np.ndarray) -> int:
+    changed = int((~are_right(after, calibration.link.predicted(probabilities_of(before, calibration.link)))).sum())
+    message = f"Quantising changes the classifier's own label on {changed:,} of {len(before):,} rows."
+    if changed > _MANY_CHANGED * len(before):
+        warn(f"{message} That is many: compare the figures in the export's README with those of one without --int8.")
+    else:
+        logger.info(message)
+    return changed
+
+
+def _fitted_again(predictor: Predictor, examples: Examples, evidence: Evidence) -> Calibration:
+    """As `calibrate` would, with what was asked of the old calibration."""
+    old = predictor.calibration
+    guarantees, plugin = guarantees_of(old), old.plugin[0] if old.plugin and old.plugin[0].name == old.method else None
+    by_name = plugin or old.method in CALIBRATORS
+    wanted = AUTO if old.choice else old.method if by_name else old.calibrators[old.method].calibrator
+    parts = fitting_and_rule_rows(examples, guarantees, seed=0)
+    fitting, rule_rows = map(LabelledEvidence(evidence, examples.labels, text_groups(examples.texts)).select, parts)
+    calibration = fit(
+        dataclasses.replace(old, calibrators={}, rules=(), novelty=None, kept=None, choice={}),
+        plan_for_rows(wanted, examples[parts[0]], plugin=plugin),
+        fitting,
+        rule_rows,
+        guarantees=guarantees,
+        train_plugin=plugin_trainer(lambda: (fitting.evidence, fitting.labels), 0, None, Logging()),
+    )
+    before, message = (
+        old.rows.get("fit", 0) + old.rows.get("rules", 0),
+        f"The int8 model is calibrated on {len(examples):,} rows",
+    )
+    if len(examples) < before:
+        warn(f"{message}, where the run had {before:,}, so it may answer fewer. Pass all the labelled rows as --data.")
+    else:
+        logger.info(f"{message}.")
+    for warning in calibration.warnings:
+        warn(warning)
+    return calibration

@@ -1,0 +1,40 @@
+"""Serves an ONNX export over HTTP. It needs neither cue_jax nor JAX.
+
+pip install fastapi uvicorn onnxruntime tokenizers
+MODEL=exported uvicorn --factory --app-dir examples serve_onnx:create_app
+curl localhost:8000/predict --json '{"texts": ["Works well."]}'
+"""
+
+import json
+import os
+from typing import Annotated, Any
+
+import fastapi
+import numpy as np
+import onnxruntime
+import pydantic
+import tokenizers
+
+Text = Annotated[str, pydantic.StringConstraints(pattern=r"\S", max_length=100_000)]
+FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+
+class Request(pydantic.BaseModel):
+    texts: Annotated[list[Text | tuple[Text, Text]], pydantic.Field(min_length=1, max_length=64)]
+
+
+def create_app() -> fastapi.FastAPI:
+    session = onnxruntime.InferenceSession(f"{os.environ['MODEL']}/model.onnx")
+    tokenizer = tokenizers.Tokenizer.from_file(f"{os.environ['MODEL']}/tokenizer.json")
+    tokenizer.encode_special_tokens = True  # A typed "[SEP]" is text, as it was in calibration.
+    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    names, app = [own.name for own in session.get_outputs()], fastapi.FastAPI()
+
+    @app.post("/predict")
+    def predict(request: Request) -> dict[str, Any]:
+        encodings = tokenizer.encode_batch(request.texts)
+        inputs = {name: np.array([getattr(own, field) for own in encodings]) for name, field in FIELDS.items()}
+        rows = zip(*(own.tolist() for own in session.run(names, inputs)), strict=True)
+        return {"classes": classes, "rows": [dict(zip(names, row, strict=True)) for row in rows]}
+
+    return app
