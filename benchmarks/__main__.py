@@ -6,7 +6,7 @@ import pathlib
 import tempfile
 from typing import Any
 
-from benchmarks import alone, epochs, side_by_side
+from benchmarks import alone, epochs, serving, side_by_side
 from benchmarks.bench import Bench
 from benchmarks.table import markdown
 
@@ -16,12 +16,14 @@ JOBS = {
     "epoch": epochs.cme,
     "plain_epoch": epochs.cross_entropy,
     "predict": side_by_side.predict,
+    "serving": serving.serving,
     "families": side_by_side.families,
     "long_text": side_by_side.long_text,
     "cue": side_by_side.cue,
     "padding": alone.padding,
     "startup": alone.startup,
     "streaming": alone.streaming,
+    "logits": alone.logits,
     "million": alone.million,
     "calibrate": alone.calibrate,
     "probe": alone.probe,

@@ -3,11 +3,12 @@
 import csv
 import functools
 import itertools
+import json
 import pathlib
 
-from benchmarks.bench import MINILM, SNLI, Bench, Outcome, Sample, timing
+import numpy as np
 
-_SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+from benchmarks.bench import MINILM, SNLI, SST2, Bench, Outcome, Sample, timing
 
 
 def _whole(sides: dict[str, list[Sample]]) -> Outcome:
@@ -55,6 +56,22 @@ def streaming(bench: Bench) -> Outcome:
     return _whole(sides) | {"ratios": [("200,000 rows", "20,000 rows")]}
 
 
+def logits(bench: Bench) -> Outcome:
+    """`predict --logits` on three classes of seeded logits, from JSON Lines and from `.npz`."""
+    generator, folder = np.random.default_rng(0), bench.new_folder()
+    values = generator.normal(0, 4, (1_000_000, 3)).astype(np.float32)
+    labels = (values[:2000] / 2 + generator.gumbel(size=(2000, 3))).argmax(-1)
+    np.savez(folder / "labelled.npz", logits=values[:2000], labels=labels)
+    np.savez(folder / "rows.npz", logits=values)
+    with (folder / "rows.jsonl").open("w") as file:
+        file.writelines(json.dumps({"logits": row.tolist()}) + "\n" for row in values)
+    bench.command("calibrate", "--logits", folder / "labelled.npz", "--out", folder / "run")
+    predict = functools.partial(bench.command, "predict", "--model", folder / "run", "--out", folder / "out.jsonl")
+    return _whole(
+        {f"1,000,000 rows of {own}": [predict("--logits", folder / f"rows{own}")] for own in (".jsonl", ".npz")}
+    )
+
+
 def million(bench: Bench) -> Outcome:
     """Three classes of seeded logits, compilation included."""
     sides = bench.in_turn(
@@ -69,18 +86,25 @@ def million(bench: Bench) -> Outcome:
 
 
 def calibrate(bench: Bench) -> Outcome:
-    """A first `calibrate` of the public SST-2 DistilBERT, then each explanation of a text of 100 words."""
-    data, runs = bench.data / "sst2" / "dev.tsv", list[pathlib.Path]()
-    bench.run("inputs.fetch", name=_SST2)
+    """`calibrate` beside `predict` with the public SST-2 DistilBERT, then each explanation of a text of 100 words."""
+    data, runs, cache = bench.data / "sst2" / "dev.tsv", list[pathlib.Path](), bench.new_folder()
+    bench.run("inputs.fetch", name=SST2)
 
-    def first_run() -> Sample:
+    def calibrated() -> Sample:
         runs.append(bench.new_folder())
-        return bench.command("calibrate", "--model", _SST2, "--data", data, "--out", runs[-1], cache=bench.new_folder())
+        return bench.command("calibrate", "--model", SST2, "--data", data, "--out", runs[-1], cache=cache)
 
-    timings = _whole(bench.in_turn({"calibrate, first run": first_run}))["timings"]
+    def predicted() -> Sample:
+        return bench.command(
+            "predict", "--model", SST2, "--data", data, "--out", bench.scratch / "out.csv", cache=cache
+        )
+
+    sides = {"calibrate, first run": [calibrated()], "predict, first run": [predicted()]}
+    sides |= bench.in_turn({"calibrate, second run": calibrated, "predict, second run": predicted})
+    timings = _whole(sides)["timings"]
     sample = bench.run("jax_side.explain", run=runs[0], table=bench.table("sst2", "dev.tsv"), dtype=bench.dtype)
     timings |= {part: timing([sample], part) for part in sample["parts"]}
-    return {"timings": timings, "ratios": [("occlusion", "verified")]}
+    return {"timings": timings, "ratios": [("calibrate, second run", "predict, second run"), ("occlusion", "verified")]}
 
 
 def probe(bench: Bench) -> Outcome:
@@ -97,7 +121,7 @@ def probe(bench: Bench) -> Outcome:
     sides["100,000 rows"] = [fitting(calibrator="auto", rows=100_000, classes=6)]
     sides["1,000 classes, 10,000 rows"] = [fitting(calibrator="auto", rows=10_000, classes=1000)]
     timings, ratios = {name: timing(samples, "fit") for name, samples in sides.items()}, []
-    for name, model, rows in (("MiniLM", bench.model(MINILM, "sst2"), 400), ("DistilBERT", _SST2, 100)):
+    for name, model, rows in (("MiniLM", bench.model(MINILM, "sst2"), 400), ("DistilBERT", SST2, 100)):
         table = bench.table("sst2", "dev.tsv", rows)
         sample = bench.run("calibrating.predicting", model=model, table=table, dtype=bench.dtype, times=25)
         timings |= {f"predict, {name}, {part}": timing([sample], part) for part in sample["parts"]}

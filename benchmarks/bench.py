@@ -13,6 +13,7 @@ from typing import Any
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BERT_BASE = "google-bert/bert-base-uncased"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 # Stands for random weights of that size, which take as long as trained ones.
 ELECTRA = "random-electra-small"
 SNLI = {split: f"snli_1.0_{split}.jsonl" for split in ("train", "dev", "test")}

@@ -23,7 +23,7 @@ _FAMILIES = {
 }
 
 
-def _largest_gap(what: str, ours: Any, theirs: Any, dtype: str) -> float:
+def largest_gap(what: str, ours: Any, theirs: Any, dtype: str) -> float:
     """As a share of the largest value or, for logits near 0 as a new head gives, of 1."""
     if np.array_equal(ours, theirs):
         # The hinge is 0 on both sides when a batch has no wrong row, or no right one.
@@ -60,7 +60,7 @@ def step(bench: Bench) -> Outcome:
         ]
         ours, theirs = sides["cue_jax"][0], sides["PyTorch"][0]
         for term in ("loss", "hinge"):
-            figures[f"{name}, relative gap in the {term}"] = _largest_gap(term, ours[term], theirs[term], bench.dtype)
+            figures[f"{name}, relative gap in the {term}"] = largest_gap(term, ours[term], theirs[term], bench.dtype)
         peak, rate = max(ours["matmul"], theirs["matmul"]), ours["flops"] / statistics.median(timings[plain]["seconds"])
         figures |= {f"{name}, {side}, matmul GFLOP/s": own[0]["matmul"] / 1e9 for side, own in sides.items()}
         figures[f"{name}, share of the faster matmul rate in our cross-entropy step"] = rate / peak
@@ -107,7 +107,7 @@ def _predict(bench: Bench, model: pathlib.Path, table: pathlib.Path, prefix: str
         }
     )
     logits = ([json.loads(line)["logits"] for line in path.read_text().splitlines()] for path in (ours, theirs))
-    gap = _largest_gap("logits", next(logits), next(logits), bench.dtype)
+    gap = largest_gap("logits", next(logits), next(logits), bench.dtype)
     return {
         "timings": {name: timing(own) for name, own in samples.items()},
         "ratios": [(rival, second)],
@@ -139,7 +139,7 @@ def cue(bench: Bench) -> Outcome:
     )
     first, theirs, second = sides
     one = timing(sides[theirs], "epoch")
-    gap = _largest_gap("losses", sides[first][0]["loss"], sides[theirs][0]["loss"], bench.dtype)
+    gap = largest_gap("losses", sides[first][0]["loss"], sides[theirs][0]["loss"], bench.dtype)
     return {
         "timings": {
             **{name: timing(sides[name], "phase") for name in (first, second)},

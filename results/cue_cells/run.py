@@ -52,7 +52,9 @@ def plan_for(cell: str, work: pathlib.Path) -> cue_jax.Sweep:
     if cell in WITH_ABLATIONS:
         methods |= cue_jax.cue_sweep([task], [backbone], ablations=True).methods
     methods |= {name: dataclasses.replace(own, max_seeds=1) for name, own in methods.items() if name.startswith("CUE,")}
-    return dataclasses.replace(table, settings={name: config}, methods=methods, seeds=range(3), one_finetune=True)
+    # A plug-in's seed hardly matters, and on the larger training sets each one takes minutes.
+    seeds = range(3 if task == "cola" else 1)
+    return dataclasses.replace(table, settings={name: config}, methods=methods, seeds=seeds, one_finetune=True)
 
 
 def main(folder: str, *cells: str) -> None:
