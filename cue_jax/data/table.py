@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """A header, and rows that can be streamed any number of times. A file's wholly empty rows are left out."""
+    """A header, and rows that can be streamed any number of times. A grid's wholly empty rows are left out."""
 
     name: str
     header: Sequence[str]

@@ -4,6 +4,7 @@ import shutil
 import signal
 
 import numpy as np
+import pandas
 import pytest
 
 import cue_jax
@@ -185,3 +186,12 @@ def test_an_export_keeps_its_calibration(command, trained_run, tmp_path):
 )
 def test_wrong_calls(command, arguments, message):
     assert message in command(*arguments, code=2).messages
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
+def test_a_record_with_only_a_blank_text_keeps_its_place(suffix, trained_run, tmp_path):
+    frame, path = pandas.DataFrame({"text": ["Good", "", "Bad"]}), tmp_path / f"rows{suffix}"
+    path.write_bytes(
+        frame.to_parquet() if suffix == ".parquet" else frame.to_json(orient="records", lines=True).encode()
+    )
+    assert [own.skipped for own in cue_jax.predict(trained_run, path)] == [None, "no text", None]

@@ -8,7 +8,7 @@ from cue_jax.data.column_names import known_names
 from cue_jax.data.formats.json_scanner import Scanner
 from cue_jax.data.formats.source import Source
 from cue_jax.data.options import ReadOptions
-from cue_jax.data.table import Row, Table, is_blank
+from cue_jax.data.table import Row, Table
 from cue_jax.errors import require
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -23,8 +23,7 @@ def read(source: Source, options: ReadOptions) -> Table:
     require(header, f"{source.name} is empty.")
 
     def rows() -> Iterator[Row]:
-        every = (Row(line, [record.get(key) for key in header]) for line, record in records(source, options))
-        return (row for row in every if not is_blank(row.cells))
+        return (Row(line, [record.get(key) for key in header]) for line, record in records(source, options))
 
     return Table(source.name, header, rows, form="JSON" if source.suffix == ".json" else "JSON Lines")
 

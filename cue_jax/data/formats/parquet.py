@@ -10,7 +10,7 @@ import pyarrow
 import pyarrow.parquet
 
 from cue_jax.data.formats.source import Source
-from cue_jax.data.table import Row, Table, is_blank
+from cue_jax.data.table import Row, Table
 from cue_jax.errors import InputError
 
 
@@ -22,7 +22,7 @@ def read(source: Source) -> Table:
         with _opened(source) as file:
             batches = ([column.to_pylist() for column in batch.columns] for batch in file.iter_batches(1024))
             records = itertools.chain.from_iterable(zip(*columns, strict=True) for columns in batches)
-            yield from (Row(number, cells) for number, cells in enumerate(records, 1) if not is_blank(cells))
+            yield from (Row(number, cells) for number, cells in enumerate(records, 1))
 
     return Table(source.name, schema.names, rows, "row", _class_names(schema.metadata or {}), form="Parquet")
 
