@@ -20,6 +20,8 @@ def collect_garbage_seldom() -> None:
 def tune_process() -> None:
     """Keep freed memory between steps. Call it before JAX computes anything."""
     reuse_freed_memory()
+    # transformers only reads tokenizers here, but would announce that without PyTorch no model can be used.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     import jax
 
     # A step that waits in a CPU's queue already holds its scratch memory.
