@@ -27,7 +27,7 @@ slow: $(VENV)/.test $(VENV)/.parity
 lowest: $(VENV)/.lint
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[onnx]"
-	$(BIN)/uv pip install --quiet --python $(LOWEST) beartype hypothesis polars pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(LOWEST) beartype fastapi httpx hypothesis polars pytest pytest-xdist
 	$(LOWEST)/bin/pytest -q -n 2 --dist worksteal -m smoke
 
 lint: $(VENV)/.lint

@@ -1,7 +1,7 @@
 """Serves an ONNX export over HTTP. It needs neither cue_jax nor JAX.
 
 pip install fastapi uvicorn onnxruntime tokenizers
-MODEL=exported uvicorn --factory --app-dir examples serve_onnx:create_app
+ORT_DISABLE_TELEMETRY=1 MODEL=exported uvicorn --factory --app-dir examples serve_onnx:create_app
 curl localhost:8000/predict --json '{"texts": ["Works well."]}'
 """
 
@@ -29,6 +29,11 @@ def create_app() -> fastapi.FastAPI:
     tokenizer.encode_special_tokens = True  # A typed "[SEP]" is text, as it was in calibration.
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
     names, app = [own.name for own in session.get_outputs()], fastapi.FastAPI()
+
+    @app.exception_handler(fastapi.exceptions.RequestValidationError)
+    def refuse(_: fastapi.Request, error: Any) -> fastapi.Response:
+        """The usual reply repeats the input, and fails if that holds half a character."""
+        return fastapi.responses.JSONResponse({"detail": [own["msg"] for own in error.errors()]}, 422)
 
     @app.post("/predict")
     def predict(request: Request) -> dict[str, Any]:

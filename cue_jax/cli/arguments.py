@@ -235,7 +235,7 @@ class Export:
     """Write a model for use elsewhere: a Hugging Face folder, or one ONNX graph with the calibration inside."""
 
     model: str
-    """A run folder."""
+    """A run folder, a Hugging Face folder or a hub name."""
     out: str
     """A new folder."""
     format: Literal["huggingface", "onnx"] = "huggingface"

@@ -55,6 +55,8 @@ def export(
     predictor = open_predictor(model)
     predictor.network.load()
     write_folder(predictor, out)
+    if files.as_path(out).suffix == ".onnx":
+        warn(f"{out} is a Hugging Face folder, despite its name. For an ONNX graph, pass --format onnx.")
     if (method := predictor.calibration.method) == TEMPERATURE:
         logger.info(
             "transformers will give uncalibrated scores. The folder's README.md has the lines that calibrate them."

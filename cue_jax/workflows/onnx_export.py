@@ -35,6 +35,7 @@ from cue_jax.model import Model, ModelLike, open_predictor
 from cue_jax.notices import warn
 from cue_jax.prediction.inputs import fit_to_calibrate, labelled_for
 from cue_jax.prediction.predictor import Predictor
+from cue_jax.prediction.summary import ANSWERED, expected_outcomes
 from cue_jax.statistics.summary import are_right, probabilities_of
 from cue_jax.training.plugin_training import plugin_trainer
 
@@ -70,7 +71,7 @@ def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: Read
         policy = predictor.calibration.policy
         gap = require_agreement(outputs, policy, network.encode(texts, policy.features)[1])
         checked: dict[str, Any] = {"rows": len(texts), "are_labelled": bool(examples), "gap": gap}
-        logger.info(f"On {len(texts):,} rows, the graph's probabilities differ from cue_jax's by {gap:.1e} at most.")
+        logger.info(f"On {len(texts):,} rows, the float32 graph's probabilities are within {gap:.1e} of cue_jax's.")
         if int8:
             program = Program(network, int8=True)
             found = written_and_run(program.of_evidence(FEATURES * is_calibrated))
@@ -80,11 +81,12 @@ def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: Read
                 predictor = predictor.with_calibration(_fitted_again(predictor, examples, evidence))
             outputs = written_and_run(program.of_decisions(predictor.calibration))
             require_agreement(outputs, predictor.calibration.policy, evidence)
-        card = model_card(predictor, "onnx", int8=int8, checked=checked, outputs=list(outputs))
+        card = model_card(predictor, "onnx", int8=int8, checked=checked, outputs=outputs)
         with new_folder(out) as scratch:
             files.write_text(scratch / "README.md", card)
             for path in folder.iterdir():
                 epath.Path(path).copy(scratch / path.name)
+    logger.info(f"Wrote model.onnx, tokenizer.json and README.md to {out}.")
     if not is_calibrated:
         warn(f"{predictor.name} is not calibrated, so neither is the graph. Run `cue-jax calibrate`, and export that.")
 
@@ -102,7 +104,7 @@ def _made_up_rows(predictor: Predictor) -> Sequence[Texts]:
 
 def _changed_labels(calibration: Calibration, before: np.ndarray, after: np.ndarray) -> int:
     changed = int((~are_right(after, calibration.link.predicted(probabilities_of(before, calibration.link)))).sum())
-    message = f"Quantising changes the classifier's own label on {changed:,} of {len(before):,} rows."
+    message = f"Quantising changes the uncalibrated label of {changed:,} of {len(before):,} rows."
     if changed > _MANY_CHANGED * len(before):
         warn(f"{message} That is many: compare the figures in the export's README with those of one without --int8.")
     else:
@@ -126,14 +128,20 @@ def _fitted_again(predictor: Predictor, examples: Examples, evidence: Evidence) 
         guarantees=guarantees,
         train_plugin=plugin_trainer(lambda: (fitting.evidence, fitting.labels), 0, None, Logging()),
     )
-    before, message = (
-        old.rows.get("fit", 0) + old.rows.get("rules", 0),
-        f"The int8 model is calibrated on {len(examples):,} rows",
-    )
-    if len(examples) < before:
-        warn(f"{message}, where the run had {before:,}, so it may answer fewer. Pass all the labelled rows as --data.")
-    else:
-        logger.info(f"{message}.")
-    for warning in calibration.warnings:
-        warn(warning)
+    _report_new_fit(old, calibration, len(examples))
     return calibration
+
+
+def _report_new_fit(old: Calibration, new: Calibration, rows: int) -> None:
+    def described(calibration: Calibration) -> str:
+        counts = expected_outcomes(calibration)
+        answered = f" and answers {counts[ANSWERED] / sum(counts.values()):.0%} of rows" if counts else ""
+        return f"uses the calibrator {calibration.method!r}{answered}"
+
+    logger.info(f"Calibrated again on {rows:,} rows, the int8 model {described(new)}. The run {described(old)}.")
+    if rows < (before := old.rows.get("fit", 0) + old.rows.get("rules", 0)):
+        warn(f"The run was calibrated on {before:,} rows, so it may answer more. Pass all the labelled rows as --data.")
+    for warning in new.warnings:
+        warn(warning)
+    if new.warnings:
+        logger.info("An export keeps its run's limits. To change them, run `cue-jax calibrate` and export again.")

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from typing import ClassVar
@@ -80,7 +81,9 @@ def test_the_example_serves_it_over_http(exported, monkeypatch):
     client = TestClient(runpy.run_path(ROOT / "examples" / "serve_onnx.py")["create_app"]())
     rows = client.post("/predict", json={"texts": TEXTS}).json()["rows"]
     assert [own["abstain"] for own in rows] == [own.abstain for own in cue_jax.load(CALIBRATED).predict(TEXTS)]
-    assert [client.post("/predict", json={"texts": own}).status_code for own in ([], [" "])] == [422, 422]
+    for texts in ([], [" "], ["half an emoji: \ud83d"]):
+        body, headers = json.dumps({"texts": texts}), {"content-type": "application/json"}
+        assert client.post("/predict", content=body, headers=headers).status_code == 422
 
 
 def test_several_labels(tmp_path):
@@ -97,7 +100,17 @@ def test_cue_from_a_run_of_the_first_format_and_a_model_with_no_calibration(tmp_
         found = run_readme(tmp_path / name, TEXTS)[0]["probabilities"]
         np.testing.assert_allclose(found, probabilities(cue_jax.load(model).predict(TEXTS)), atol=1e-4)
     assert "is not calibrated, so neither is the graph" in caplog.text
-    assert "# An uncalibrated" in (tmp_path / "raw" / "README.md").read_text()
+    card = (tmp_path / "raw" / "README.md").read_text()
+    assert all(words in card for words in ("# An uncalibrated", "never abstains", "one or more strings or pairs"))
+
+
+def test_the_page_on_exporting_runs(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(CALIBRATED, "runs/mine")
+    shutil.copy(CALIBRATED.with_name("rows.csv"), "labelled.csv")
+    for line in re.findall(r"^cue-jax (.*)", (ROOT / "docs" / "exporting.md").read_text(), re.MULTILINE):
+        command(*line.split())
+    assert len(list(tmp_path.glob("exported*/README.md"))) == 3
 
 
 @pytest.mark.slow
