@@ -1,0 +1,114 @@
+"""A loaded, warm model in each runtime, from texts to logits: on a whole table, and on one short text."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workers import shared
+
+# Neither runtime may report to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+_SHORT_TEXT = "The battery lasts all day."
+# Each peer gets whichever of these is fastest for it.
+_BATCH_SIZES = (16, 64)
+_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+Inputs = dict[str, np.ndarray]
+Predict = Callable[[Sequence[str]], np.ndarray]
+
+
+def write_peers_graph(model: str, out: str) -> None:
+    """With PyTorch's exporter, so that the peers run nothing of ours."""
+    import torch
+    import transformers
+
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
+    inputs = dict(transformers.AutoTokenizer.from_pretrained(model)(["a b c", "d"], padding=True, return_tensors="pt"))
+    sizes = {name: {0: "rows", 1: "length"} for name in inputs}
+    torch.onnx.export(network, (), out, kwargs=inputs, output_names=["logits"], dynamic_shapes=sizes)
+
+
+def serve(runtime: str, model: str, graph: str, table: str, times: int) -> dict[str, Any]:
+    texts = [text for (text,) in shared.read_table(table)[0]]
+    if runtime == "cue_jax":
+        predict = _ours(model)
+    else:
+        run = {"onnxruntime": _onnx_runtime, "openvino": _openvino, "torch": _torch}[runtime](model, graph)
+        candidates = {str(size): _sorted_by_length(model, run, size) for size in _BATCH_SIZES}
+        trial = shared.interleaved({size: functools.partial(own, texts[:256]) for size, own in candidates.items()}, 1)
+        predict = candidates[min(trial, key=trial.__getitem__)]
+    logits: list[np.ndarray] = []
+    parts = shared.interleaved({"table": lambda: logits.append(predict(texts))}, times)
+    one = shared.interleaved({"": lambda: predict([_SHORT_TEXT])}, 200)[""]
+    return {"parts": parts | {"one text": [float(np.median(one))]}, "logits": logits[-1].tolist()}
+
+
+def _ours(model: str) -> Predict:
+    import cue_jax
+    from cue_jax.cli.process import tune_process
+
+    tune_process()
+    loaded = cue_jax.load(model)
+    return lambda texts: np.array([own.logits for own in loaded.predict(texts)])
+
+
+def _sorted_by_length(model: str, run: Callable[[Inputs], np.ndarray], size: int) -> Predict:
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(f"{model}/tokenizer.json")
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(shared.MAX_LENGTH)
+
+    def predict(texts: Sequence[str]) -> np.ndarray:
+        encodings = tokenizer.encode_batch_fast(texts)
+        order, parts = np.argsort([-len(own) for own in encodings]), []
+        for start in range(0, len(order), size):
+            batch = [encodings[row] for row in order[start : start + size]]
+            for own in batch:
+                own.pad(len(batch[0]))
+            parts.append(run({name: np.array([getattr(own, key) for own in batch]) for name, key in _FIELDS.items()}))
+        return np.concatenate(parts)[np.argsort(order)]
+
+    return predict
+
+
+def _onnx_runtime(_: str, graph: str) -> Callable[[Inputs], np.ndarray]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # By itself it would leave out the second thread of a core, which the other sides use.
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    session = onnxruntime.InferenceSession(graph, options)
+    names = [own.name for own in session.get_inputs()]
+    return lambda inputs: session.run(["logits"], {name: inputs[name] for name in names})[0]
+
+
+def _openvino(_: str, graph: str) -> Callable[[Inputs], np.ndarray]:
+    import openvino
+
+    # By itself it would compute in bfloat16 wherever the processor has that.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_HYPER_THREADING": True}
+    compiled = openvino.Core().compile_model(graph, "CPU", settings)
+    names = [own.any_name for own in compiled.inputs]
+    return lambda inputs: compiled({name: inputs[name] for name in names})[0]
+
+
+def _torch(model: str, _: str) -> Callable[[Inputs], np.ndarray]:
+    import torch
+    import transformers
+
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
+
+    @torch.inference_mode()
+    def run(inputs: Inputs) -> np.ndarray:
+        return network(
+            **{name: torch.from_numpy(inputs[name]) for name in ("input_ids", "attention_mask")}
+        ).logits.numpy()
+
+    return run
