@@ -61,10 +61,9 @@ def read_logits(given: Rows, options: ReadOptions, labels: Any = None) -> SavedL
 
 
 def stream_logits(given: Rows, options: ReadOptions) -> tuple[SavedLogits, Iterator[SavedLogits]]:
-    """The last part and then all of them, read again. Every row is checked before any is drawn."""
+    """The last part, which names the classes, and all the parts again. Every row is checked before any is drawn."""
     parts = _parts(given, options)
-    last = _checked(parts(), is_file=files.is_path(given))
-    return last, (part._replace(classes=last.classes) for part in parts())
+    return _checked(parts(), is_file=files.is_path(given)), parts()
 
 
 def _checked(parts: Iterable[SavedLogits], *, is_file: bool) -> SavedLogits:

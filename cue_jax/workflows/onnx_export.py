@@ -115,7 +115,8 @@ def _changed_labels(calibration: Calibration, before: np.ndarray, after: np.ndar
 def _fitted_again(predictor: Predictor, examples: Examples, evidence: Evidence) -> Calibration:
     """As `calibrate` would, with what was asked of the old calibration."""
     old = predictor.calibration
-    guarantees, plugin = guarantees_of(old), old.plugin[0] if old.plugin and old.plugin[0].name == old.method else None
+    guarantees = guarantees_of(old)
+    plugin = old.plugin[0] if old.plugin and old.plugin[0].name == old.method else None
     by_name = plugin or old.method in CALIBRATORS
     wanted = AUTO if old.choice else old.method if by_name else old.calibrators[old.method].calibrator
     parts = fitting_and_rule_rows(examples, guarantees, seed=0)

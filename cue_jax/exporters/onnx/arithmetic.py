@@ -84,15 +84,11 @@ def _product(graph: Graph, equation: Any, left: Operand, right: Operand) -> Oper
         return graph.node("MatMul", left, right)
 
     def as_matrices(operand: Operand, side: int) -> tuple[Operand, list[Any]]:
-        shape, free = (
-            shapes[side],
-            [own for own in range(len(shapes[side])) if own not in (*summed[side], *shared[side])],
-        )
+        shape = shapes[side]
+        free = [own for own in range(len(shape)) if own not in (*summed[side], *shared[side])]
         groups = [*([own] for own in shared[side]), *((summed[side], free) if side else (free, summed[side]))]
-        order, wanted = (
-            [own for group in groups for own in group],
-            [math.prod(shape[own] for own in group) for group in groups],
-        )
+        order = [own for group in groups for own in group]
+        wanted = [math.prod(shape[own] for own in group) for group in groups]
         return reshaped(graph, transposed(graph, operand, order), [shape[own] for own in order], wanted), wanted
 
     (left, left_shape), (right, right_shape) = as_matrices(left, 0), as_matrices(right, 1)
