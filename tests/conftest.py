@@ -7,14 +7,18 @@ from typing import NamedTuple
 if "CUE_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="cue_jax_tests_")
     os.environ["CUE_TEST_CACHE"] = _cache.name
+# Such as "cuda", to run the tests on one accelerator.
+ACCELERATOR = os.environ.get("CUE_TEST_ACCELERATOR")
 os.environ |= {
-    "JAX_PLATFORMS": "cpu",
+    "JAX_PLATFORMS": f"{ACCELERATOR},cpu" if ACCELERATOR else "cpu",
+    # Otherwise the first worker would take most of a GPU's memory.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "JAX_NUM_CPU_DEVICES": "8",
     "JAX_COMPILATION_CACHE_DIR": os.path.join(os.environ["CUE_TEST_CACHE"], "xla"),  # noqa: PTH118
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "JAX_NUMPY_RANK_PROMOTION": "raise",
     # Compiling is most of the suite's time. The older emitters save a third of it, but a later XLA may lack the flag.
-    "XLA_FLAGS": "--xla_backend_optimization_level=0"
+    "XLA_FLAGS": ("--xla_gpu_autotune_level=0" if ACCELERATOR else "--xla_backend_optimization_level=0")
     + " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith("0.10."),
     # The workers already fill the cores.
     "OPENBLAS_NUM_THREADS": "1",
@@ -48,6 +52,11 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 ALL_DEVICES = jax.devices()
+
+
+def pytest_runtest_setup(item):
+    if ACCELERATOR and item.get_closest_marker("simulated"):
+        pytest.skip("It needs simulated CPU devices or hosts.")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,8 @@
 import json
 import runpy
 
+import pytest
+
 from tests.support import FIXTURES, ROOT, finish, start_command
 
 
@@ -15,6 +17,7 @@ def test_cme_trains_a_users_own_attention_model(capsys):
     assert figures["hinge"] > 0
 
 
+@pytest.mark.simulated
 def test_the_steps_give_the_same_update_under_pmap(capsys, use_devices):
     use_devices(8)
     gaps = printed(capsys, "pmap_steps.py", str(FIXTURES / "bert"))

@@ -19,6 +19,7 @@ SMALL = speed.Load("Toy", toys.architecture(layers=1), texts=4, length=8, matrix
 
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.simulated
 def test_it_passes_and_leaves_the_folder_as_it_was(count, command, use_devices, tmp_path, monkeypatch):
     use_devices(count)
     monkeypatch.setattr(speed, "load_for", lambda _: SMALL)
@@ -32,6 +33,7 @@ def test_it_passes_and_leaves_the_folder_as_it_was(count, command, use_devices, 
 
 
 @pytest.mark.slow
+@pytest.mark.simulated
 def test_it_passes_on_two_hosts(tmp_path):
     cluster = ("--distributed", "--coordinator", free_address(), "--process-count", 2)
     hosts = [start_command("doctor", "--out", tmp_path, "--json", "-", *cluster, "--process-id", own) for own in (0, 1)]
@@ -48,6 +50,7 @@ def test_products_with_ten_bits_fail_in_float32(monkeypatch):
     assert not checks.agreement(Devices(), "float32").passed
 
 
+@pytest.mark.simulated
 def test_a_device_that_gets_the_wrong_rows_fails_even_in_bfloat16(use_devices, monkeypatch):
     use_devices(8)
     assert checks.agreement(Devices(), "bfloat16").passed

@@ -53,6 +53,7 @@ def test_training_only_the_used_embeddings_equals_training_them_all(rows, tmp_pa
     ],
     ids=type,
 )
+@pytest.mark.simulated
 def test_one_four_and_eight_devices_give_the_same_loss_and_gradients(rows, objective):
     config, outcomes = dataclasses.replace(CONFIG, objective=objective, batch_size=12, clip_norm=None), []
     notes = np.column_stack([np.arange(24) % 2, np.random.default_rng(0).random((24, 3))]).astype(np.float32)
@@ -108,6 +109,7 @@ def test_the_pilot_records_every_example_in_every_epoch_with_one_trace_a_shape(r
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
+@pytest.mark.simulated
 def test_the_steps_lower_for_accelerators(rows, platform):
     devices, model = Devices(ALL_DEVICES[:4]), classifier(dtype="bfloat16", rematerialize=True)
     features = np.random.default_rng(0).normal(size=(24, 1, 16)).astype(np.float32)

@@ -22,6 +22,7 @@ def test_results_keep_their_order_and_few_calls_are_drawn_ahead(count):
     assert seen == [(number, min(number + 1 + LOOK_AHEAD, 9)) for number in range(9)]
 
 
+@pytest.mark.simulated
 def test_one_cpu_runs_two_calls_at_once():
     meeting = threading.Barrier(2, timeout=60)
     results = overlapped([lambda: jnp.asarray(meeting.wait())] * 2, Devices(ALL_DEVICES[:1]))

@@ -9,6 +9,8 @@ import pytest
 from tests.support import finish, free_address, start_command
 from tests.training import bucket, toy
 
+pytestmark = pytest.mark.simulated
+
 
 def play(*arguments, env=()):
     address = free_address()

@@ -88,6 +88,7 @@ def start_hosts(config_file, folder, *options):
 
 
 @pytest.mark.slow
+@pytest.mark.simulated
 def test_two_hosts_survive_a_death_and_match_one_process(config_file, trained_run, tmp_path):
     survivor, victim = start_hosts(config_file, tmp_path, "--checkpoint-steps", 2, "--heartbeat-seconds", 10)
     wait_for(survivor, tmp_path / "checkpoints", "cue/2")
