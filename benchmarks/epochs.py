@@ -25,11 +25,12 @@ def cme(bench: Bench) -> Outcome:
             "PyTorch, shuffled": lambda: _theirs(bench, cme=True, grouped=False),
             "cue_jax, second run": lambda: _ours(bench, "cme", bench.rows, caches[-1]),
             "PyTorch, grouped": lambda: _theirs(bench, cme=True, grouped=True),
+            "PyTorch, grouped, with a short first pass": lambda: _theirs(bench, cme=True, grouped=True, short=True),
             "cue_jax, first run, a tenth of the rows": lambda: first_run(max(rows // 10, 1)),
         }
     )
-    first, shuffled, second, grouped, tenth = sides
-    return _outcome(sides, rows) | {"ratios": [(shuffled, first), (grouped, second), (first, tenth)]}
+    first, shuffled, second, grouped, best, tenth = sides
+    return _outcome(sides, rows) | {"ratios": [(shuffled, first), (grouped, second), (best, second), (first, tenth)]}
 
 
 def cross_entropy(bench: Bench) -> Outcome:
@@ -58,7 +59,7 @@ def _ours(bench: Bench, objective: str, rows: int, cache: pathlib.Path) -> Sampl
     return sample | {"dev_loss": next(record["dev_loss"] for record in log if "dev_loss" in record)}
 
 
-def _theirs(bench: Bench, *, cme: bool, grouped: bool) -> Sample:
+def _theirs(bench: Bench, *, cme: bool, grouped: bool, short: bool = False) -> Sample:
     return bench.run(
         "torch_side.epoch",
         model=bench.model(MINILM),
@@ -67,6 +68,7 @@ def _theirs(bench: Bench, *, cme: bool, grouped: bool) -> Sample:
         out=bench.new_folder(),
         cme=cme,
         grouped=grouped,
+        short=short,
         dtype=bench.dtype,
     )
 

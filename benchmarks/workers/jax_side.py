@@ -70,7 +70,7 @@ def step(model: str, batch: str, vocabulary_of: str, steps: int, dtype: str, tok
         nonlocal leaves, clock
         leaves, clock, _ = jax.block_until_ready(calls[name].call(leaves, clock, [], phases[name].batch(0)))
 
-    side = shared.MATRIX if devices.platform == "cpu" else shared.GPU_MATRIX
+    side, steps = (shared.MATRIX, steps) if devices.platform == "cpu" else (shared.GPU_MATRIX, shared.GPU_STEPS)
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
     multiply = jax.jit(functools.partial(jax.numpy.matmul, precision="highest"))
     return {

@@ -10,6 +10,8 @@ BATCH_SIZE, LEARNING_RATE, HINGE_WEIGHT, MAX_LENGTH = 32, 2e-5, 0.05, 256
 CUE_BATCH_SIZE, CUE_ENTROPY = 128, 1.0
 # The side of the matrices that measure the matmul rate. A GPU needs larger ones to reach it.
 MATRIX, GPU_MATRIX = 2048, 8192
+# A GPU's steps are short, so more of them are timed.
+GPU_STEPS = 20
 
 
 def read_table(path: str) -> tuple[list[tuple[str, ...]], list[str]]:

@@ -133,7 +133,7 @@ def step(model: str, batch: str, steps: int, dtype: str, tokens: int) -> dict[st
         ),
         "cross-entropy": timed("sdpa", lambda: cross_entropy(network, inputs, dtype)),
     }
-    side = shared.MATRIX if DEVICE == "cpu" else shared.GPU_MATRIX
+    side, steps = (shared.MATRIX, steps) if DEVICE == "cpu" else (shared.GPU_MATRIX, shared.GPU_STEPS)
     matrix = torch.randn(side, side, device=DEVICE, dtype=getattr(torch, dtype))
     return {
         "parts": shared.interleaved(parts, steps),
@@ -143,12 +143,16 @@ def step(model: str, batch: str, steps: int, dtype: str, tokens: int) -> dict[st
     }
 
 
-def epoch(model: str, train: str, dev: str, out: str, cme: bool, grouped: bool, dtype: str) -> dict[str, float]:
+def epoch(
+    model: str, train: str, dev: str, out: str, cme: bool, grouped: bool, dtype: str, short: bool = False
+) -> dict[str, float]:
     rows, network = Rows(model, train), _load(model).train()
     network.set_attn_implementation("eager" if cme else "sdpa")
     batches, update = rows.shuffled(shared.BATCH_SIZE, grouped=grouped), _updater(network)
     for batch in map(rows.batch, batches):
-        update(torch.add(*cme_terms(network, batch, dtype)) if cme else cross_entropy(network, batch, dtype))
+        update(
+            torch.add(*cme_terms(network, batch, dtype, short=short)) if cme else cross_entropy(network, batch, dtype)
+        )
     network.set_attn_implementation("sdpa")
     held_out = Rows(model, dev)
     loss = torch.nn.functional.cross_entropy(_logits(network, held_out, dtype), torch.from_numpy(held_out.labels))
