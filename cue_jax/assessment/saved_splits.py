@@ -43,7 +43,7 @@ def write_splits(run: epath.Path, splits: Mapping[str, Scored]) -> None:
 def read_splits(run: epath.Path, link: Link) -> SavedSplits:
     metrics, splits, logits = run_folder.read_versioned(run / run_folder.METRICS, Metrics), {}, {}
     for name, measured in metrics["splits"].items():
-        read = read_logits(run / run_folder.PREDICTIONS / f"{name}.jsonl", ReadOptions())
+        read = read_logits(run / run_folder.PREDICTIONS / f"{name}.jsonl", ReadOptions(), announce=False)
         examples, logits[name] = labelled_logits(read, ReadOptions(), link=link)
         skipped = {reason: range(count) for reason, count in measured["skipped_by_reason"].items()}
         splits[name] = dataclasses.replace(

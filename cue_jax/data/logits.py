@@ -44,7 +44,7 @@ class SavedLogits(NamedTuple):
 _Parts = Callable[[], Iterator[SavedLogits]]
 
 
-def read_logits(given: Rows, options: ReadOptions, labels: Any = None) -> SavedLogits:
+def read_logits(given: Rows, options: ReadOptions, labels: Any = None, *, announce: bool = True) -> SavedLogits:
     """`labels`, one a row, take the place of any that come with the logits."""
     parts = list(_parts(given, options)())
     lists = {
@@ -57,16 +57,16 @@ def read_logits(given: Rows, options: ReadOptions, labels: Any = None) -> SavedL
             len(saved.labels) == len(saved.logits),
             f"{saved.table.name} has {len(saved.logits):,} rows, but `labels` has {len(saved.labels):,}.",
         )
-    return _checked([saved], is_file=files.is_path(given))
+    return _checked([saved], announce=announce and files.is_path(given))
 
 
 def stream_logits(given: Rows, options: ReadOptions) -> tuple[SavedLogits, Iterator[SavedLogits]]:
     """The last part, which names the classes, and all the parts again. Every row is checked before any is drawn."""
     parts = _parts(given, options)
-    return _checked(parts(), is_file=files.is_path(given)), parts()
+    return _checked(parts(), announce=files.is_path(given)), parts()
 
 
-def _checked(parts: Iterable[SavedLogits], *, is_file: bool) -> SavedLogits:
+def _checked(parts: Iterable[SavedLogits], *, announce: bool) -> SavedLogits:
     """The last part, with a name for each class."""
     rows, label, are_probabilities = 0, None, True
     for saved in parts:
@@ -89,7 +89,7 @@ def _checked(parts: Iterable[SavedLogits], *, is_file: bool) -> SavedLogits:
         len(classes) == count, f"{name} names {len(classes)} classes, {listing(classes)}, for {count} logits a row."
     )
     require(len(set(classes)) == count, f"{name} has class names that repeat: {listing(classes)}.")
-    if is_file:
+    if announce:
         example = "" if label is None else f" Label: as in {label_text(label)!r:.40}."
         form = saved.table.form
         logger.info("%s: read as %s, %s. Logits: for %s.%s", name, form, counted(rows), listing(classes, 5), example)

@@ -37,20 +37,17 @@ def verdict(found: Mapping[str, Any], *, has_rules: bool, has_sample: bool) -> l
             "would not show here.",
         )
     counts = Finding("What the model did with them", outcome_line(found["outcomes"], found["expected_outcomes"]))
-    advice = "Unlabelled rows say nothing about accuracy. "
+    advice = "Unlabelled rows say nothing about accuracy."
     if has_sample:
         advice += (
-            f"Fill in the column `label` of {found['sample']['file']}, a random sample of {found['sample']['rows']:,} "
+            f" Fill in the column `label` of {found['sample']['file']}, a random sample of {found['sample']['rows']:,} "
             "answered rows. `cue-jax evaluate` on that file then gives an exact interval on the error."
         )
     elif found["outcomes"][ANSWERED]:
-        advice += "With --out and --data, `cue-jax monitor` writes a random sample of the answered rows to label."
-    advice += (
-        " To restore the " + promise + ", calibrate again on a random sample of all new rows."
-        if found["shifted"]
-        else ""
-    )
-    return [first, counts, Finding("Only labels tell the error", advice.strip())]
+        advice += " With --out and --data, `cue-jax monitor` writes a random sample of the answered rows to label."
+    if found["shifted"]:
+        advice += f" To restore the {promise}, calibrate again on a random sample of all new rows."
+    return [first, counts, Finding("Only labels tell the error", advice)]
 
 
 def _change(name: str, found: Mapping[str, Any]) -> str:
