@@ -72,7 +72,9 @@ def agreement(devices: Devices, dtype: str) -> Outcome:
     floor = 0.01 * _size(expected[1:])
     gaps = [_size([one - other]) / max(_size([other]), floor) for one, other in zip(found, expected, strict=True)]
     loss, gradient = gaps[0], float(np.max(gaps[1:]))
-    finding = f"Loss off by {loss:.1e}, and the worst gradient by {gradient:.1e}; the limit is {LIMITS[dtype]:.0e}."
+    finding = (
+        f"Relative error: {loss:.1e} in the loss, {gradient:.1e} in the worst gradient. Limit: {LIMITS[dtype]:.0e}."
+    )
     return Outcome(loss < LIMITS[dtype] and gradient < LIMITS[dtype], finding, {"loss": loss, "gradient": gradient})
 
 
@@ -83,7 +85,7 @@ def learning(devices: Devices) -> Iterator[Outcome]:
     features = Inference(trained.encoder, devices).features(test.tokenized)[HEAD_INPUT]
     before = probabilities_of(head_logits(trained.head, features))
     accuracy = float((before.argmax(-1) == test.labels).mean())
-    finding = f"It gets {accuracy:.0%} of new rows right; chance gets a third, and {_LEAST_ACCURACY:.0%} pass."
+    finding = f"It gets {accuracy:.0%} of new rows right. Chance gets a third, and it needs {_LEAST_ACCURACY:.0%}."
     yield Outcome(accuracy >= _LEAST_ACCURACY, finding, {"accuracy": accuracy})
 
     # At its best, this plug-in is a temperature of 2.
@@ -94,7 +96,7 @@ def learning(devices: Devices) -> Iterator[Outcome]:
     after = probabilities_of(np.asarray(jax.jit(plugin.logits)(weights, features, trained.head)))
     kept = float((after.argmax(-1) == before.argmax(-1)).mean())
     was, now = (float(own.max(-1).mean()) for own in (before, after))
-    finding = f"It keeps {kept:.0%} of the labels, and should soften confidence: {was:.1%} became {now:.1%}."
+    finding = f"It keeps {kept:.0%} of the labels, and takes the mean confidence from {was:.1%} to {now:.1%}."
     figures = {"labels_kept": kept, "confidence_before": was, "confidence_after": now}
     yield Outcome(kept >= _LEAST_ACCURACY and was - now > _LEAST_SOFTENING, finding, figures)
 
@@ -127,7 +129,10 @@ def resuming(devices: Devices, folder: epath.Path) -> Outcome:
     resumed = jax.tree.leaves(fit(dataclasses.replace(phase, batch=noted), folder, settings, devices))
     moved = _size([one - other for one, other in zip(unbroken, jax.tree.leaves(start), strict=True)])
     drift = _size([one - other for one, other in zip(resumed, unbroken, strict=True)]) / max(moved, 1e-30)
-    finding = f"Saved at step {_STOP_STEP} and resumed at step {asked[0]}, it ends {drift:.1e} from an unbroken run."
+    finding = (
+        f"Saved at step {_STOP_STEP} and resumed at step {asked[0]}, it differs from an unbroken run by {drift:.2%} "
+        "of how far the weights moved."
+    )
     return Outcome(asked[0] == _STOP_STEP and drift < _MOST_DRIFT, finding, {"resumed_at": asked[0], "drift": drift})
 
 

@@ -160,6 +160,8 @@ def findings(explanation: Explanation) -> list[str]:
         lines = ["No one word is to blame" + (": deleting any of those checked leaves the doubt." if others else ".")]
     elif blamed[0].measured:
         lines = [f"Measured without {'; '.join(f'“{word.text}”: {outcome(word)}' for word in blamed)}."]
+    elif explanation.method == "attention":
+        lines = [f"The largest attributions, for or against: {', '.join(f'“{word.text}”' for word in blamed)}."]
     else:
         lines = [f"Estimated by {explanation.method}, not checked: {', '.join(f'“{word.text}”' for word in blamed)}."]
     if explanation.method == "attention":

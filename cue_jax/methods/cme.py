@@ -24,7 +24,11 @@ ExampleAttention = Float[Array, "examples heads length"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CME(ConfidenceHinge):
-    """Cross-entropy, plus a penalty when a wrong row outscores a right one."""
+    """Cross-entropy, plus a penalty when a wrong row outscores a right one.
+
+    A row's score is its confidence times the norm of its attributions. `weight` is λ, the penalty's weight.
+    `docs/methods.md` has the maths, and says what `scale`, `released` and `second_order` change.
+    """
 
     released: bool = False
     """Follow the authors' code, not the paper: the last layer, special tokens kept, the loss's

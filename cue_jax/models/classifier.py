@@ -54,5 +54,8 @@ class Classifier(nnx.Module):
         return self.head(batch.by_example(self.encoder(batch.tokens, key)), key)
 
     def hidden_states(self, batch: Batch, key: Key = None) -> Float[Array, "states rows length width"]:
-        """Every token's vector before the first layer and after each one, with zeros for padding."""
+        """Every token's vector before the first layer and after each one, with zeros for padding.
+
+        A `key` turns dropout on.
+        """
         return self.encoder.hidden_states(batch.tokens, key)

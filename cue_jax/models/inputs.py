@@ -39,7 +39,11 @@ class Tokens(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Labelled examples. Each is one text or pair, or one for each of its choices."""
+    """Labelled examples. Each is one text or pair, or one for each of its choices.
+
+    `Backbone.batch` and `Model.batch` make one. A loss reads its `labels`, and leaves out the examples whose `where`
+    is false.
+    """
 
     tokens: Tokens
     # Each example's texts, as row · slots + slot.

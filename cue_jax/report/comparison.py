@@ -72,9 +72,8 @@ def _metrics_table(title: str, methods: Mapping[str, Any]) -> Table:
     return Table(title, header + ["NLL less temperature's (95% over rows)"] * has_changes, rows)
 
 
-LEGEND = (
-    "Mean ± standard deviation over seeds. [Published figure]. Δ is the difference from the first row, paired by seed."
-)
+SPREADS = "Mean ± standard deviation over seeds, with any published figure in brackets."
+LEGEND = f"{SPREADS} Δ is the difference from the first row, paired by seed."
 
 
 def markdown(results: Mapping[str, Any]) -> str:

@@ -200,7 +200,9 @@ def loss_curves(title: str, curves: Mapping[str, Mapping[str, Sequence[float]]])
         for index, (name, own) in enumerate(curves.items()):
             if term in own:
                 share = np.array(own["step"]) / own["step"][-1]
-                (lines[name],) = axes.plot(share, own[term], color=colours(index % colours.N), linewidth=1.2)
+                # A short run logs once, and a line through one point shows nothing.
+                colour, marker = colours(index % colours.N), "o" * (len(share) == 1)
+                (lines[name],) = axes.plot(share, own[term], color=colour, linewidth=1.2, marker=marker)
         values = np.concatenate([own[term] for own in curves.values() if term in own])
         wide = values.min() > 0 and values.max() > 30 * values.min()
         axes.set(title=term.replace("_", " "), xlabel="Share of training", yscale="log" if wide else "linear")

@@ -27,7 +27,7 @@ _CHECKS = {
     "resuming": "Resuming holds",
     "speed": "Speed of a training step",
 }
-_SWEEP_COLUMNS = ("Method", "Objective", "Seeds", "Accuracy", "ECE", "Δ ECE", "")
+_SWEEP_COLUMNS = ("Method", "Objective", "Seeds", "Accuracy", "NLL", "ECE", "")
 
 
 def console() -> rich.console.Console:
@@ -171,5 +171,5 @@ def show_sweep(results: Mapping[str, Any], folder: str) -> None:
                 each.title,
             )
         )
-    out.print(comparison.LEGEND)
+    out.print(comparison.SPREADS)
     out.print(printable(f"Tables and figures: {folder}"), soft_wrap=True)

@@ -1,7 +1,9 @@
 import csv
 import dataclasses
+import io
 import signal
 
+import matplotlib.image
 import numpy as np
 import pytest
 import scipy.stats
@@ -11,6 +13,7 @@ import cue_jax
 from cue_jax.config.loading import run_config
 from cue_jax.devices.mesh import Devices
 from cue_jax.errors import Interrupted
+from cue_jax.report import plots
 from cue_jax.sweeps.analyses import dropout_auroc
 from cue_jax.sweeps.cells import Runner
 from cue_jax.sweeps.planning import choose
@@ -125,3 +128,13 @@ def test_mc_dropouts_auroc_is_scikit_learns_ties_included():
     expected = {name: sklearn.metrics.roc_auc_score(mean.argmax(-1) != labels, own) for name, own in scores.items()}
     assert dropout_auroc(passes, labels) == pytest.approx(expected)
     assert dropout_auroc(passes, mean.argmax(-1)) == {}
+
+
+def test_a_loss_that_was_logged_once_is_drawn():
+    def coloured_pixels(steps):
+        drawn = plots.loss_curves("", {"": {"step": steps, "loss": [0.5] * len(steps)}})
+        pixels = matplotlib.image.imread(io.BytesIO(drawn))
+        above_legend = pixels[: len(pixels) * 3 // 4, :, :3]
+        return (np.ptp(above_legend, axis=-1) > 0.4).sum()
+
+    assert 0 < coloured_pixels([15]) < coloured_pixels([15, 30])

@@ -107,6 +107,7 @@ def test_a_classifiers_own_head_and_order_are_kept(tmp_path):
         (["--config", "snli_cme:albert"], "no settings for 'albert'"),
         (["--config", "quickstart:bert"], "takes no argument"),
         (["--config", "quickstart", "--objective", "cmee"], "Did you mean 'cme'"),
+        (["--config", "quickstart", "probe"], "Unrecognized options"),
         (["--config", "quickstart", "--epochs", 0], "epochs must be above 0"),
         (["--config", "quickstart", "--max-risk", 5], "is a fraction"),
         (["--config", "quickstart", "--data.train", "nowhere.csv"], "no file nowhere.csv"),
@@ -118,6 +119,12 @@ def test_a_classifiers_own_head_and_order_are_kept(tmp_path):
 def test_a_wrong_call_says_what_is_wrong_and_writes_nothing(command, arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert message in command("train", *arguments, code=2).messages
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unknown_calibrator_is_refused_before_training(command, config_file, tmp_path):
+    outcome = command("train", "--config", config_file, "--calibrator", "prob", "--out", tmp_path / "run", code=2)
+    assert "Did you mean 'probe'" in outcome.messages
     assert not list(tmp_path.iterdir())
 
 
