@@ -47,6 +47,7 @@ def encoded(case: Case, cache: pathlib.Path) -> LabelledEvidence:
     predictor = Predictor.open(case.model)
     if not cache.exists():
         evidence = predictor.network.encode([(text,) for text, _ in case.rows], LAYER_MEANS)[1]
+        cache.parent.mkdir(parents=True, exist_ok=True)
         np.savez(cache, allow_pickle=False, logits=evidence.logits, **evidence.features)
     features = dict(np.load(cache))
     labels = np.array([predictor.calibration.classes.index(label) for _, label in case.rows])
