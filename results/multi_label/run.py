@@ -40,6 +40,7 @@ def kept(metrics: dict[str, Any]) -> dict[str, Any]:
             name: {key: own[key] for key in own if key != "reliability"} for name, own in test["methods"].items()
         },
         **{key: test[key] for key in ("yes", "no", "answered", "unsure_a_row")},
+        "by_class": {name: {key: own[key] for key in ("rows", "missed")} for name, own in test["by_class"].items()},
         "limits": metrics["limits"],
     }
 
