@@ -65,6 +65,9 @@ def run(command: str, arguments: Sequence[str]) -> None:
         prog="cue-jax train",
         config=(tyro.conf.AvoidSubcommands,),
     )
+    # tyro makes a calibrator's name a positional argument, which would swallow a stray word.
+    stray = parsed.settings.calibrator
+    require(not isinstance(stray, str) or stray == config.calibrator, f"{stray!r} belongs to no option of `train`.")
     shows = start(parsed.hosts)
 
     from cue_jax.report.terminal import show_results

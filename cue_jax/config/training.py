@@ -47,8 +47,7 @@ class Config:
     data: Data = dataclasses.field(default_factory=Data)
     objective: Objective = dataclasses.field(default_factory=CrossEntropy)
     plugin: Plugin | None = None
-    # The command line has a flag of its own for this, as tyro would make the union a positional argument.
-    calibrator: Annotated[str | Calibrator, tyro.conf.Suppress] = "auto"
+    calibrator: str | Calibrator = "auto"
     """auto, temperature, matrix, probe, or the plug-in's name. Only temperature is sure to change no label."""
     multi_label: bool = False
     """Give a row any number of labels, each with a probability of its own."""

@@ -107,7 +107,7 @@ def test_a_classifiers_own_head_and_order_are_kept(tmp_path):
         (["--config", "snli_cme:albert"], "no settings for 'albert'"),
         (["--config", "quickstart:bert"], "takes no argument"),
         (["--config", "quickstart", "--objective", "cmee"], "Did you mean 'cme'"),
-        (["--config", "quickstart", "probe"], "Unrecognized options"),
+        (["--config", "quickstart", "probe"], "'probe' belongs to no option"),
         (["--config", "quickstart", "--epochs", 0], "epochs must be above 0"),
         (["--config", "quickstart", "--max-risk", 5], "is a fraction"),
         (["--config", "quickstart", "--data.train", "nowhere.csv"], "no file nowhere.csv"),
