@@ -18,6 +18,8 @@ _SHORT_TEXT = "The battery lasts all day."
 # Each peer gets whichever of these is fastest for it.
 _BATCH_SIZES = (16, 64)
 _FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+# DistilBERT takes no segments, and a single text needs none.
+_SINGLE_TEXT_FIELDS = ("input_ids", "attention_mask")
 
 Inputs = dict[str, np.ndarray]
 Predict = Callable[[Sequence[str]], np.ndarray]
@@ -29,7 +31,8 @@ def write_peers_graph(model: str, out: str) -> None:
     import transformers
 
     network = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
-    inputs = dict(transformers.AutoTokenizer.from_pretrained(model)(["a b c", "d"], padding=True, return_tensors="pt"))
+    encoded = transformers.AutoTokenizer.from_pretrained(model)(["a b c", "d"], padding=True, return_tensors="pt")
+    inputs = {name: encoded[name] for name in _SINGLE_TEXT_FIELDS}
     sizes = {name: {0: "rows", 1: "length"} for name in inputs}
     torch.onnx.export(network, (), out, kwargs=inputs, output_names=["logits"], dynamic_shapes=sizes)
 
@@ -107,8 +110,6 @@ def _torch(model: str, _: str) -> Callable[[Inputs], np.ndarray]:
 
     @torch.inference_mode()
     def run(inputs: Inputs) -> np.ndarray:
-        return network(
-            **{name: torch.from_numpy(inputs[name]) for name in ("input_ids", "attention_mask")}
-        ).logits.numpy()
+        return network(**{name: torch.from_numpy(inputs[name]) for name in _SINGLE_TEXT_FIELDS}).logits.numpy()
 
     return run

@@ -9,6 +9,7 @@ import numpy as np
 from cue_jax.data.packing import Layout, Shape
 from cue_jax.data.tokenizer import Tokenized
 
+_LONE = (8, 16, 32)
 _SHORT = 64
 _LONGER = (96, 128, 192, 256, 320, 384, 448, 512)
 _TOKENS_A_SLOT, _MOST_SLOTS = 8, 64
@@ -16,8 +17,11 @@ _TOKENS_A_SLOT, _MOST_SLOTS = 8, 64
 _BATCHES_A_COMPILATION = 4
 
 
-def plan_inference(tokenized: Tokenized, tokens_a_batch: int, model_width: int) -> list[Layout]:
+def plan_inference(tokenized: Tokenized, tokens_a_batch: int, model_width: int, *, snug: bool = False) -> list[Layout]:
+    """With `snug`, a lone short text gets a row near its length: a CPU pays for every token of padding."""
     lengths = np.diff(tokenized.bounds)
+    if snug and len(lengths) == 1 and lengths[0] <= _LONE[-1]:
+        return _plan(tokenized, lengths, [_LONE[bisect.bisect_left(_LONE, lengths[0])]], tokens_a_batch)
     # A text this long costs as much as a compilation, so it gets a row near its own length and stretches no other.
     own_tiers = sorted({_long_tier(length) for length in lengths[lengths > _LONGER[-1]].tolist()}, reverse=True)
     longest = int(lengths[lengths <= _LONGER[-1]].max(initial=0))

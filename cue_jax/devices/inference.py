@@ -74,16 +74,20 @@ class Inference:
         arguments: Callable[[int, Layout], tuple[Any, ...]],
     ) -> Iterator[tuple[Layout, np.ndarray]]:
         compiled = _compiled(function, static, self._structure, self.devices.replicated)
-        plan = plan_inference(tokenized, self.devices.tokens_a_batch, self.architecture.width)
+        devices = self.devices
+        plan = plan_inference(tokenized, devices.tokens_a_batch, self.architecture.width, snug=devices.are_one_cpu)
 
         def call(number: int, planned: Layout) -> Callable[[], Array]:
-            layout = planned.for_devices(self.devices.count)
-            tokens = self.devices.split(layout.tokens())
+            layout = planned.for_devices(devices.count)
+            # `device_put` and the threads below would add a third to the time of one short text.
+            tokens = layout.tokens() if devices.count == 1 else devices.split(layout.tokens())
             return functools.partial(compiled, self._weights, tokens, *arguments(number, layout))
 
+        calls = itertools.starmap(call, enumerate(plan))
+        outputs = overlapped(calls, devices) if len(plan) > 1 else (np.asarray(own()) for own in calls)
         with progress("Encoding", len(plan)) as update:
-            for number, output in enumerate(overlapped(itertools.starmap(call, enumerate(plan)), self.devices)):
-                yield plan[number].for_devices(self.devices.count), output
+            for number, output in enumerate(outputs):
+                yield plan[number].for_devices(devices.count), output
                 update(number + 1)
                 stop_if_asked()
 

@@ -19,11 +19,10 @@ def overlapped(calls: Iterable[Callable[[], Array]], devices: Devices) -> Iterat
     A CPU runs one thread's calls one after another, with cores idle between operations, so there each call in
     flight has a thread. Several devices need their calls in one order.
     """
-    side_by_side = devices.platform == "cpu" and devices.count == 1
     running: collections.deque[Callable[[], np.ndarray]] = collections.deque()
     with concurrent.futures.ThreadPoolExecutor(LOOK_AHEAD) as threads:
         for call in calls:
-            if side_by_side:
+            if devices.are_one_cpu:
                 running.append(threads.submit(_finished, call).result)
             else:
                 running.append(functools.partial(np.asarray, call()))

@@ -18,6 +18,7 @@ class Devices:
         self.mesh = Mesh(np.array(devices or jax.devices()), ("data",), axis_types=(AxisType.Auto,))
         self.count = self.mesh.size
         self.platform = self.mesh.devices.flat[0].platform
+        self.are_one_cpu = self.platform == "cpu" and self.count == 1
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.by_rows = NamedSharding(self.mesh, PartitionSpec("data"))
 

@@ -20,13 +20,12 @@ _showing: list[str] = []
 @contextlib.contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `update(done, note="")`. Inside another bar, nothing is shown."""
-    console = rich.console.Console(stderr=True)
     hidden = bool(_showing) or not hosts.is_primary()
     _showing.append(title)
     try:
         if hidden:
             yield lambda *_: None
-        elif console.is_terminal or console.is_jupyter:
+        elif (console := rich.console.Console(stderr=True)).is_terminal or console.is_jupyter:
             columns = (
                 rich.progress.TextColumn("{task.description}", markup=False),
                 rich.progress.BarColumn(bar_width=24),

@@ -117,6 +117,6 @@ def _fill(
             value.shape == shape, f"{checkpoint.name}: {name} has shape {value.shape}, but config.json implies {shape}."
         )
         require(np.isfinite(value).all(), f"{checkpoint.name}: {name} holds NaN or infinite values.")
-        return np.ascontiguousarray(value.T) if transposed else value
+        return value.T if transposed else value
 
     return jax.tree.map_with_path(weight, outline)

@@ -12,6 +12,7 @@ from etils import epath
 from cue_jax.calibration.evidence import Evidence
 from cue_jax.data.columns import Texts
 from cue_jax.data.tokenizer import Tokenized, Tokenizer
+from cue_jax.devices.cpu_layers import for_cpu
 from cue_jax.devices.inference import Inference, head_logits
 from cue_jax.devices.mesh import Devices, to_host
 from cue_jax.errors import require
@@ -46,7 +47,8 @@ class Network:
 
     @functools.cached_property
     def inference(self) -> Inference:
-        return Inference(self.classifier.encoder, Devices())
+        encoder, devices = self.classifier.encoder, Devices()
+        return Inference(for_cpu(encoder) if devices.are_one_cpu else encoder, devices)
 
     @functools.cached_property
     def head(self) -> Head:

@@ -86,3 +86,13 @@ def test_a_few_long_texts_do_not_lengthen_every_row_of_a_narrow_model():
 
     assert sorted(row_lengths(384))[:-1] == [64] * (len(row_lengths(384)) - 1)
     assert len(set(row_lengths(100_000))) == 1
+
+
+def test_a_lone_short_text_gets_a_row_near_its_length_only_where_that_is_asked():
+    def row_length(sizes, snug=True):
+        (layout,) = plan_inference(numbered(sizes), 1024, 384, snug=snug)
+        assert_whole(layout)
+        return layout.shape.length
+
+    assert [row_length([[size]]) for size in (3, 8, 9, 32, 33)] == [8, 8, 16, 32, 64]
+    assert row_length([[3], [3]]) == row_length([[3]], snug=False) == 64

@@ -1,6 +1,5 @@
 """Stand-ins for some of a classifier's layers, in the forms that ONNX Runtime is quick at."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from flax import nnx
 from jax import Array
 
 from cue_jax.models.classifier import Classifier
+from cue_jax.models.layers.parts import replaced
 
 _ACTIVATION_STEPS = 127
 # Seven bits: with eight, a processor without VNNI overflows, and would not give the outputs that were calibrated.
@@ -20,18 +20,11 @@ _LEAST_STEP = 1e-12
 
 def for_export(classifier: Classifier, *, int8: bool) -> Classifier:
     """With `int8`, the head stays in float32, as it is a tiny part of the work."""
-    classifier = _replaced(_replaced(classifier, nnx.LayerNorm, _Norm.of), nnx.Conv, _Window.of)
+    classifier = replaced(replaced(classifier, nnx.LayerNorm, _Norm.of), nnx.Conv, _Window.of)
     if int8:
-        classifier.encoder = _replaced(classifier.encoder, nnx.Linear, _Int8Linear.of)
+        classifier.encoder = replaced(classifier.encoder, nnx.Linear, _Int8Linear.of)
         classifier.encoder.words = nnx.data(_Int8Table.of(classifier.encoder.words))
     return classifier
-
-
-def _replaced(module: Any, kind: type, stand_in: Callable[[Any], Any]) -> Any:
-    def is_kind(own: Any) -> bool:
-        return isinstance(own, kind)
-
-    return jax.tree.map(lambda own: stand_in(own) if is_kind(own) else own, module, is_leaf=is_kind)
 
 
 class _Norm(NamedTuple):

@@ -1,6 +1,7 @@
 """What every layer is built from, and what it is told on each call."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -41,6 +42,15 @@ def linear(inputs: int, outputs: int, architecture: Architecture, rngs: nnx.Rngs
         kernel_init=INITIALIZER,
         rngs=rngs,
     )
+
+
+def replaced(module: Any, kind: type, stand_in: Callable[[Any], Any]) -> Any:
+    """A copy of the module, with a stand-in for each part of this kind."""
+
+    def is_kind(own: Any) -> bool:
+        return isinstance(own, kind)
+
+    return jax.tree.map(lambda own: stand_in(own) if is_kind(own) else own, module, is_leaf=is_kind)
 
 
 class Watch(NamedTuple):

@@ -1,0 +1,26 @@
+import jax
+import numpy as np
+import pytest
+
+from cue_jax.data.tokenizer import Tokenizer
+from cue_jax.devices.cpu_layers import for_cpu
+from cue_jax.models import weights
+from tests.support import FIXTURES, SINGLES, open_checkpoint, packed
+
+
+# ModernBERT's layers have no biases, and DeBERTa's also project distances.
+@pytest.mark.parametrize("family", ["deberta-v2", "modernbert"])
+@pytest.mark.parametrize("length", [32, 96])
+def test_the_layers_for_a_cpu_give_the_features_and_gradients_of_the_usual_ones(family, length):
+    checkpoint = open_checkpoint(FIXTURES / family)
+    encoder = weights.load_classifier(checkpoint).encoder
+    tokens = packed(Tokenizer.load(checkpoint), SINGLES[:1], [0], length=length).tokens
+
+    @jax.jit
+    def outcome(encoder):
+        features, pull_back = jax.vjp(lambda states: encoder.run(states, tokens)[0, 0], encoder.embed(tokens))
+        return features, *pull_back(features**2)
+
+    assert jax.tree.structure(for_cpu(encoder)) != jax.tree.structure(encoder)
+    for found, expected in zip(outcome(for_cpu(encoder)), outcome(encoder), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
