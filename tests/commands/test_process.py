@@ -18,9 +18,9 @@ def test_a_second_run_reuses_the_code_in_the_users_cache_folder(tmp_path, monkey
         finish(start_command("predict", "--model", FIXTURES / "bert", "--text", text, env=home))
         return {path: path.stat().st_mtime_ns for path in tmp_path.glob("**/cue_jax/xla/jit_encode-*-cache")}
 
-    first = compiled_after("It broke")
+    first = compiled_after("It broke in a week")
     assert len(first) == 1
-    assert compiled_after("A longer text, which fits the same shape") == first
+    assert compiled_after("It broke after a month of use") == first
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
