@@ -39,6 +39,10 @@ def runs(tmp_path_factory):
     return calibrated(folder / "weak", WEAK), calibrated(folder / "strong", STRONG, (2, 0, 1), range(399, -1, -1))
 
 
+def test_a_runs_own_files_are_not_announced_as_input(runs, command):
+    assert "read as" not in command("compare", *runs).messages
+
+
 def test_rows_are_matched_by_text_and_classes_by_name(runs, caplog):
     found = cue_jax.compare(*runs, raw=True)
     test, rows = found["splits"]["test"], sorted(reported(runs[0]) & reported(runs[1]))
