@@ -61,8 +61,14 @@ def _verdict(found: Mapping[str, Any]) -> list[Finding]:
     losses = (
         f"Log loss (NLL) is {test['first']['nll']:.4f} for the first and {test['second']['nll']:.4f} for the second."
     )
+    # The headline goes by log loss, and must not hide a metric that says otherwise.
+    others = "".join(
+        f" {heading} is clearly better for the {side}."
+        for heading, *_, side in _figures(found, test)
+        if side not in ("unclear", better)
+    )
     return [
-        Finding(f"{whose} better probabilities", f"{losses} {_CAVEAT}"),
+        Finding(f"{whose} better probabilities", f"{losses}{others} {_CAVEAT}"),
         Finding(
             f"They part on {len(test['parted']):,} of {test['rows']:,} test rows",
             f"Only the first is right on {parted['first']:,}, only the second on {parted['second']:,}, and both are "

@@ -76,6 +76,14 @@ def test_the_files_keep_text_as_text(runs, command, tmp_path):
     assert "holds a `calibrate` run" in command("compare", *runs, "--out", runs[0], code=2).messages
 
 
+def test_the_verdict_names_a_metric_that_disagrees_with_log_loss(runs, command, tmp_path):
+    right_but_far_too_sure = calibrated(tmp_path / "sure", 30 * STRONG)
+    output = " ".join(command("compare", runs[0], right_but_far_too_sure, "--raw").output.split())
+    assert "The first run has better probabilities" in output
+    assert "Accuracy is clearly better for the second." in output
+    assert "clearly better for the first" not in output
+
+
 @pytest.mark.parametrize(
     "stored",
     [
