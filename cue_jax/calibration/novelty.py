@@ -67,11 +67,11 @@ def fit_novelty(fitting: LabelledEvidence, ordinary: Evidence) -> Novelty | None
     distinct = np.unique(fitting.groups, return_index=True)[1]
     if len(distinct) < _FEWEST_ROWS or not can_score(ordinary):
         return None
-    features = {name: fitting.evidence.features[name][distinct] for name in FEATURES}
+    features = with_features(fitting.evidence, FEATURES).features
     # In multiple choice a class is only a position.
     has_classes = features[HEAD_INPUT].shape[1] == 1
     classes = np.unique(fitting.evidence.logits[distinct].argmax(-1) * has_classes, return_inverse=True)[1]
-    views = [_fit_view(points.astype(float), classes) for points in in_chunks(_views, features)]
+    views = [_fit_view(points[distinct], classes) for points in in_chunks(_views, features)]
     shape = jax.tree.map(lambda *own: np.stack(own).astype(np.float32), *views)
     return shape._replace(ordinary=np.sort(_distances(shape, ordinary)))
 
@@ -79,10 +79,12 @@ def fit_novelty(fitting: LabelledEvidence, ordinary: Evidence) -> Novelty | None
 def _fit_view(points: np.ndarray, classes: np.ndarray) -> Novelty:
     from sklearn.covariance import ledoit_wolf
 
-    centres = np.stack([points[classes == index].mean(0) for index in range(classes.max() + 1)])
+    points = points.astype(float)
+    mean, centres = points.mean(0), np.stack([points[classes == index].mean(0) for index in range(classes.max() + 1)])
+    points -= centres[classes]  # In place, as a copy of many rows takes gigabytes.
     with threadpoolctl.threadpool_limits(1, "blas"):
-        variances, axes = np.linalg.eigh(ledoit_wolf(points - centres[classes], assume_centered=True)[0])
-    mean, whitening = points.mean(0), axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
+        variances, axes = np.linalg.eigh(ledoit_wolf(points, assume_centered=True)[0])
+    whitening = axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
     return Novelty(mean, whitening, (centres - mean) @ whitening, None)
 
 
