@@ -1,6 +1,6 @@
 """Serves an ONNX export over HTTP. It needs neither cue_jax nor JAX.
 
-pip install fastapi uvicorn onnxruntime tokenizers
+pip install fastapi uvicorn onnxruntime "tokenizers<1"
 ORT_DISABLE_TELEMETRY=1 MODEL=exported uvicorn --factory --app-dir examples serve_onnx:create_app
 curl localhost:8000/predict --json '{"texts": ["Works well."]}'
 """

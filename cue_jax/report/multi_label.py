@@ -87,7 +87,8 @@ def _yeses(test: Mapping[str, Any], rule: Mapping[str, Any] | None, *, held_out:
         return Finding(
             f"{limit} error among the yeses is out of reach",
             f"The {rule['rows']:,} rows that choose the threshold support none, so a likely label stays unsure. "
-            "`cue-jax calibrate` on this run, with a higher --max-risk and no --data, sets another limit in seconds.",
+            "`cue-jax calibrate` on this run, with a higher --max-risk and no --data, sets another limit in seconds. "
+            "No limit helps a model that puts too few labels above 50%: that takes more rows or more training.",
         )
     when, scope = f"from {percent(thresholds[0])} up, for at most {rule['most']:,} a row", ""
     if rule["per_class"]:

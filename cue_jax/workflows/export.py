@@ -55,6 +55,7 @@ def export(
     predictor = open_predictor(model)
     predictor.network.load()
     write_folder(predictor, out)
+    logger.info(f"Wrote the model and its README.md to {out}.")
     if files.as_path(out).suffix == ".onnx":
         warn(f"{out} is a Hugging Face folder, despite its name. For an ONNX graph, pass --format onnx.")
     if (method := predictor.calibration.method) == TEMPERATURE:

@@ -78,4 +78,4 @@ def test_the_gate_costs_its_share_and_the_limit_holds_with_it():
 def test_too_few_rows_leave_the_gate_off_and_say_so(rows, is_on):
     calibration, _, found = gated(np.random.default_rng(0), rows, lambda _: 0, 0.01)
     assert found["unfamiliar"].any() == calibration.has_gate == is_on
-    assert ("takes 99 rule rows, and there are 98" in "".join(calibration.warnings)) != is_on
+    assert ("takes 99 rows that set the rules, and there are 98" in "".join(calibration.warnings)) != is_on

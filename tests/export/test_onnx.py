@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
@@ -55,6 +56,14 @@ def test_the_graph_holds_the_probe_the_gate_and_the_label_sets(exported):
     assert answers == [None if own.abstain else own.label for own in ours]
     assert [set(np.compress(row, model.labels)) for row in outputs["label_set"]] == [set(own.label_set) for own in ours]
     assert set(re.findall(r"^\| `(\w+)`", (exported / "README.md").read_text(), re.MULTILINE)) == set(outputs)
+
+
+def test_users_are_told_to_install_a_tokenizers_that_the_project_accepts(exported):
+    bound = re.search(r'"tokenizers>=[\d.]+,(<[\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
+    for path in (exported / "README.md", ROOT / "examples" / "serve_onnx.py", *(ROOT / "docs").glob("*.md")):
+        for line in re.findall(r"pip install .*tokenizers.*", path.read_text()):
+            assert f'"tokenizers{bound}"' in line, path
+    assert f'"tokenizers{bound}"' in (exported / "README.md").read_text()
 
 
 def test_the_readme_needs_nothing_of_ours_and_has_the_runs_figures(exported):
@@ -106,8 +115,8 @@ def test_cue_from_a_run_of_the_first_format_and_a_model_with_no_calibration(tmp_
 
 def test_the_page_on_exporting_runs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(CALIBRATED, "runs/mine")
-    shutil.copy(CALIBRATED.with_name("rows.csv"), "labelled.csv")
+    shutil.copytree(CALIBRATED, "runs/ready")
+    pd.read_csv(CALIBRATED.with_name("rows.csv")).to_excel("labelled.xlsx", index=False)
     for line in re.findall(r"^cue-jax (.*)", (ROOT / "docs" / "exporting.md").read_text(), re.MULTILINE):
         command(*line.split())
     assert len(list(tmp_path.glob("exported*/README.md"))) == 3

@@ -48,6 +48,6 @@ class Unfamiliar(Rule):
         if weights["max_novelty"] is not None:
             return None
         needed = math.ceil(round(1 / self.share - 1, 9))
-        cause = f"takes {needed:,} rule rows, and there are {weights['rows']:,}"
-        cause = cause if weights["rows"] < needed else "takes more distinct fitting rows"
-        return f"Unfamiliar texts are not refused: placing the gate at {self.share * 100:g}% {cause}."
+        cause = f"takes {needed:,} rows that set the rules, and there are {weights['rows']:,}"
+        cause = cause if weights["rows"] < needed else "takes more distinct rows that fit the calibrator"
+        return f"Unfamiliar texts are not refused: to refuse the strangest {self.share * 100:g}% {cause}."
