@@ -22,14 +22,19 @@ SIGNALS = {
 _FEW_ROWS, _SHOWN_CLASSES = 100, 12
 
 
-def verdict(found: Mapping[str, Any], *, has_rules: bool, has_sample: bool) -> list[Finding]:
-    rows, promise = found["rows"], "guarantee" if has_rules else "calibration"
+def verdict(found: Mapping[str, Any], *, has_guarantee: bool, has_sample: bool) -> list[Finding]:
+    rows, promise = found["rows"], "guarantee" if has_guarantee else "calibration"
     against = f"These {rows:,} rows were compared with {found['reference_rows']:,} calibration rows."
     if found["shifted"]:
         changes = " ".join(_change(name, found) for name, own in found["signals"].items() if own["shifted"])
         first = Finding(f"The data has shifted: do not rely on the {promise}", f"{against} {changes}")
     elif min(rows, found["reference_rows"]) < _FEW_ROWS:
         first = Finding("Too few rows to tell", f"{against} No shift shows, but on so few only a very large one would.")
+    elif found["expected_outcomes"].get(ANSWERED) == found["outcomes"][ANSWERED] == 0:
+        first = Finding(
+            "No shift found, but the model answers no row",
+            f"{against} It abstains on all of both. `cue-jax calibrate` with a higher --max-risk may let it answer.",
+        )
     else:
         first = Finding(
             f"No shift found: the {promise} can still be relied on",

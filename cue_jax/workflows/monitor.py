@@ -7,6 +7,7 @@ from typing import Any
 from etils import epath
 
 from cue_jax import files
+from cue_jax.calibration.rules.unfamiliar import Unfamiliar
 from cue_jax.data.options import ReadOptions
 from cue_jax.data.reading import Rows
 from cue_jax.data.writing import write_rows
@@ -94,7 +95,9 @@ def monitor(
         "classes": {name: {"expected": float(was), "share": float(now)} for name, was, now in shares},
         "sample": {"file": os.fspath(folder / SAMPLE), "rows": len(answers)} if folder and answers else None,
     }
-    findings = verdict(found, has_rules=bool(calibration.rules), has_sample=bool(answers))
+    # The gate alone bounds no error.
+    has_guarantee = any(not isinstance(own.rule, Unfamiliar) for own in calibration.rules)
+    findings = verdict(found, has_guarantee=has_guarantee, has_sample=bool(answers))
     found |= {"verdict": [own._asdict() for own in findings], "warnings": kept_warnings()}
 
     def write() -> None:

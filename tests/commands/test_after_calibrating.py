@@ -141,6 +141,14 @@ def test_monitor_passes_the_same_source_and_its_sample_becomes_an_exact_interval
     assert "of the sampled answers are wrong" in command("evaluate", "--model", run, "--data", path).output
 
 
+@pytest.mark.parametrize(
+    ("max_risk", "headline"), [(None, "the calibration can still be relied on"), (1e-4, "the model answers no row")]
+)
+def test_monitor_vouches_for_no_guarantee_that_was_never_set(run, max_risk, headline, tmp_path):
+    cue_jax.calibrate(run, max_risk=max_risk, coverage=None, out=tmp_path)
+    assert cue_jax.monitor(tmp_path, marked_texts(300, 2)[0])["verdict"][0]["headline"].endswith(headline)
+
+
 @pytest.mark.smoke
 def test_monitor_exits_with_3_on_a_shift_and_shows_it_as_text(run, command, tmp_path):
     source = write_csv(tmp_path / "in.csv", [(text,) for text in STRANGE[:40] + marked_texts(260, 2)[0]], ("text",))
