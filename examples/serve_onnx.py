@@ -27,7 +27,8 @@ def create_app() -> fastapi.FastAPI:
     session = onnxruntime.InferenceSession(f"{os.environ['MODEL']}/model.onnx")
     tokenizer = tokenizers.Tokenizer.from_file(f"{os.environ['MODEL']}/tokenizer.json")
     tokenizer.encode_special_tokens = True  # A typed "[SEP]" is text, as it was in calibration.
-    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    metadata = session.get_modelmeta().custom_metadata_map
+    classes, texts_per_row = json.loads(metadata["classes"]), json.loads(metadata.get("texts_per_row", "null"))
     names, app = [own.name for own in session.get_outputs()], fastapi.FastAPI()
 
     @app.exception_handler(fastapi.exceptions.RequestValidationError)
@@ -37,6 +38,8 @@ def create_app() -> fastapi.FastAPI:
 
     @app.post("/predict")
     def predict(request: Request) -> dict[str, Any]:
+        if texts_per_row and any((1 if isinstance(own, str) else 2) != texts_per_row for own in request.texts):
+            raise fastapi.HTTPException(422, [f"The model was calibrated on rows of {texts_per_row} text(s) each."])
         encodings = tokenizer.encode_batch(request.texts)
         inputs = {name: np.array([getattr(own, field) for own in encodings]) for name, field in FIELDS.items()}
         rows = zip(*(own.tolist() for own in session.run(names, inputs)), strict=True)

@@ -90,7 +90,7 @@ def test_the_example_serves_it_over_http(exported, monkeypatch):
     client = TestClient(runpy.run_path(ROOT / "examples" / "serve_onnx.py")["create_app"]())
     rows = client.post("/predict", json={"texts": TEXTS}).json()["rows"]
     assert [own["abstain"] for own in rows] == [own.abstain for own in cue_jax.load(CALIBRATED).predict(TEXTS)]
-    for texts in ([], [" "], ["half an emoji: \ud83d"]):
+    for texts in ([], [" "], ["half an emoji: \ud83d"], ["Alone.", ["One of", "a pair."]]):
         body, headers = json.dumps({"texts": texts}), {"content-type": "application/json"}
         assert client.post("/predict", content=body, headers=headers).status_code == 422
 

@@ -55,7 +55,8 @@ class Program:
                 "Calibrate with another, such as --calibrator auto, and export that."
             ) from error
         outputs = {name: own for name, own in decisions.items() if name != "distance"} | {"logits": evidence.logits}
-        return graph.model(outputs, {"format": str(FORMAT), "classes": json.dumps(calibration.classes)})
+        metadata = {"format": FORMAT, "classes": calibration.classes, "texts_per_row": calibration.texts_per_row}
+        return graph.model(outputs, {name: json.dumps(value) for name, value in metadata.items()})
 
     def _encoded(self, features: Sequence[str]) -> tuple[Graph, Evidence]:
         graph = Graph(dict.fromkeys(INPUTS, self._input))
