@@ -145,7 +145,7 @@ def test_monitor_passes_the_same_source_and_its_sample_becomes_an_exact_interval
     ("max_risk", "headline"), [(None, "the calibration can still be relied on"), (1e-4, "the model answers no row")]
 )
 def test_monitor_vouches_for_no_guarantee_that_was_never_set(run, max_risk, headline, tmp_path):
-    cue_jax.calibrate(run, max_risk=max_risk, coverage=None, out=tmp_path)
+    cue_jax.calibrate(run, max_risk=max_risk, unfamiliar=0.01, out=tmp_path)
     assert cue_jax.monitor(tmp_path, marked_texts(300, 2)[0])["verdict"][0]["headline"].endswith(headline)
 
 
