@@ -1,4 +1,4 @@
-"""Cross-entropy against the CME that BERT-tiny's search chose, on MiniLM.
+"""Cross-entropy against the first-order CME that did best in BERT-tiny's search, on MiniLM.
 
 CUE_DATA_DIR=data cue-jax sweep --config results/snli_minilm/config.py --out runs/snli_minilm
 """
