@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 
 import platformdirs
 
@@ -44,6 +45,13 @@ def keep_compiled_code(*, several_hosts: bool) -> None:
         return  # A read-only home costs only time.
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def keep_standard_output_for_results() -> None:
+    """Gloo, which connects CPU hosts, prints to descriptor 1 from C++, into the results of `--out -` or `--json -`."""
+    sys.stdout.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    os.dup2(2, 1)
 
 
 def reuse_freed_memory() -> None:

@@ -2,7 +2,7 @@
 
 import logging
 
-from cue_jax.cli.process import keep_compiled_code, tune_process
+from cue_jax.cli.process import keep_compiled_code, keep_standard_output_for_results, tune_process
 from cue_jax.cli.signals import stop_with_the_other_hosts, waiting_for_hosts
 from cue_jax.config.cluster import Cluster
 
@@ -19,6 +19,7 @@ def start(cluster: Cluster) -> bool:
             hosts.join(cluster)
     if hosts.are_several():
         stop_with_the_other_hosts()
+        keep_standard_output_for_results()
     keep_compiled_code(several_hosts=hosts.are_several())
     if not hosts.is_primary():
         logging.getLogger("cue_jax").setLevel(logging.ERROR)

@@ -38,9 +38,9 @@ def test_it_passes_on_two_hosts(tmp_path):
     cluster = ("--distributed", "--coordinator", free_address(), "--process-count", 2)
     hosts = [start_command("doctor", "--out", tmp_path, "--json", "-", *cluster, "--process-id", own) for own in (0, 1)]
     first, second = (finish(host)[0] for host in hosts)
-    found = json.loads(first[first.index("{") :])  # Gloo prints before it.
+    found = json.loads(first)
     assert [own["status"] for own in found["checks"].values()] == ["passed"] * 7
-    assert (found["checks"]["hosts"]["heard"], "checks" in second) == (2, False)
+    assert (found["checks"]["hosts"]["heard"], second) == (2, "")
 
 
 def test_products_with_ten_bits_fail_in_float32(monkeypatch):

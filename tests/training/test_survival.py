@@ -108,6 +108,19 @@ def test_two_hosts_survive_a_death_and_match_one_process(config_file, trained_ru
     np.testing.assert_allclose(*map(np.abs, decoders), atol=5e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.simulated
+def test_two_hosts_print_nothing_but_the_predictions(trained_run, labelled_file, command):
+    given = ("predict", "--model", trained_run, "--data", labelled_file, "--out", "-")
+    cluster = ("--distributed", "--coordinator", free_address(), "--process-count", 2)
+    hosts = [start_command(*given, *cluster, "--process-id", own) for own in (0, 1)]
+    first, second = (finish(host)[0] for host in hosts)
+    together, alone = (
+        [json.loads(line)["label"] for line in own.splitlines()] for own in (first, command(*given).output)
+    )
+    assert (together, second) == (alone, "")
+
+
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
