@@ -18,6 +18,7 @@ from cue_jax.explanation import attention, gradient, ufi
 from cue_jax.explanation.results import SURE, Explanation, Explanations, Word
 from cue_jax.explanation.words import Span, segment, without
 from cue_jax.models.links import SOFTMAX
+from cue_jax.notices import warn
 from cue_jax.prediction.predictions import UNSURE, as_predictions, skipped_prediction
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.prediction.streaming import by_row
@@ -68,6 +69,8 @@ class Explainer:
         require(self.shortlist > 0 and self.alpha > 0, "--shortlist and --alpha must be at least 1.")
         if self.method == "ufi":
             ufi.require_plugin(self.predictor, self.layer)
+        elif self.layer is not None:
+            warn(f"--layer has no effect on the method {self.method!r}, as only 'ufi' reads it.")
         if self.label is not None:
             calibration = self.predictor.calibration
             require(calibration.link != SOFTMAX, "--label is for a multi-label model, and this one picks one label.")

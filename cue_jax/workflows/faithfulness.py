@@ -1,6 +1,5 @@
 """`cue-jax explain --faithfulness`: the test of whether a method's words are the ones behind the doubt."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -71,11 +70,10 @@ def faithfulness(
     texts = [entry.texts for entry in surveyed(table, reading)[1] if entry.problem is None]
     require(texts, f"{table.name} has no row with a text.")
     pool = np.sort(np.random.default_rng(seed).permutation(len(texts))[: max(_POOL, 2 * rows)])
-    explainer = Explainer(predictor, shortlist=shortlist, alpha=alpha, layer=layer)
     methods: list[MethodName] = ["verified", "occlusion", "gradient", "attention"]
-    if explainer.predictor.calibration.plugin is not None:
-        methods.append("ufi")
-    explainers: dict[str, Explainer] = {name: dataclasses.replace(explainer, method=name) for name in methods}
+    explainers: dict[str, Explainer] = {name: Explainer(predictor, name, shortlist, alpha) for name in methods}
+    if predictor.calibration.plugin is not None:
+        explainers["ufi"] = Explainer(predictor, "ufi", shortlist, alpha, layer)
     measured = {"format": FORMAT, **measure_faithfulness(explainers, [texts[row] for row in pool], rows, seed)}
     if out is not None and hosts.is_primary():
         with text_output(files.as_path(out)) as stream:

@@ -99,6 +99,14 @@ def test_ufi_needs_a_plugin_and_a_real_layer(model):
         model.explain(TEXT, method="ufi", layer=4)
 
 
+def test_a_layer_that_the_method_does_not_read_gets_a_warning(model, caplog):
+    model.explain(TEXT, method="ufi", layer=1)
+    model.explain(TEXT, method="attention")
+    assert "no effect" not in caplog.text
+    model.explain(TEXT, method="attention", layer=1)
+    assert "has no effect on the method 'attention'" in caplog.text
+
+
 def test_no_word_is_blamed_when_the_model_is_sure_or_no_word_matters():
     model = cue_jax.load(FIXTURES / "bert")
     for temperature, verdict in ((0.01, "sure"), (100.0, "no_word"), (0.05, "words")):
