@@ -224,7 +224,7 @@ class Doctor:
     """Check that this machine trains correctly, and measure its speed. Exits with 1 if a check fails."""
 
     out: Text = None
-    """Test saving and resuming in this folder or bucket, and leave it as it was. Default: a temporary folder."""
+    """Test saving and resuming in this folder or bucket, then remove the files. Default: a temporary folder."""
     json: Text = None
     """A .json file for the findings, or - for standard output."""
     hosts: Cluster

@@ -18,8 +18,8 @@ _HEADER = ("Metric", "First", "Second", "Second less first", "95% interval", "Be
 _LOWER_IS_BETTER = ("nll", "brier", "ece")
 _IN_TERMINAL, _ON_PAGE = 2, 20
 _CAVEAT = (
-    "The intervals are paired over rows. They leave out the luck of training, so it takes several seeds to show that "
-    "a method is better."
+    "The intervals are paired over rows, except ECE's, which is wide and seldom clear. They leave out the luck of "
+    "training, so it takes several seeds to show that a method is better."
 )
 
 
@@ -71,8 +71,8 @@ def _verdict(found: Mapping[str, Any]) -> list[Finding]:
         Finding(f"{whose} better probabilities", f"{losses}{others} {_CAVEAT}"),
         Finding(
             f"They part on {len(test['parted']):,} of {test['rows']:,} test rows",
-            f"Only the first is right on {parted['first']:,}, only the second on {parted['second']:,}, and both are "
-            f"wrong on {parted['neither']:,}.",
+            f"Of those, only the first is right on {parted['first']:,}, only the second on {parted['second']:,}, and "
+            f"neither on {parted['neither']:,}.",
         ),
     ]
 

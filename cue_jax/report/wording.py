@@ -86,7 +86,7 @@ def _remedy(test: Mapping[str, Any], calibration: Mapping[str, Any]) -> Finding:
     if calibration["temperature"] == 1:
         detail = f"The fitting rows give no firm reason to rescale the logits, so the temperature is 1. {floor}"
     if others := [_name(other) for other in calibration["choice"] if other != method]:
-        detail += f" It changes no label, and was not clearly beaten by {' or '.join(others)}."
+        detail += f" It changes no label, and on the fitting rows it was not clearly beaten by {' or '.join(others)}."
     # ECE also moves as rows change bins, so only a paired interval counts as a gain.
     (low, high), (least_fall, _) = (raw["versus_temperature"][name]["interval"] for name in ("nll", "ece"))
     if calibration["temperature"] != 1:
