@@ -49,10 +49,11 @@ def keep_compiled_code(*, several_hosts: bool) -> None:
 
 def keep_standard_output_for_results() -> None:
     """Gloo, which connects CPU hosts, prints to descriptor 1 from C++, into the results of `--out -` or `--json -`."""
-    if sys.stdout is not sys.__stdout__:
-        return  # Already moved, as by an earlier command in this process.
-    sys.stdout.flush()
-    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    original = sys.__stdout__
+    if original is None or sys.stdout is not original:
+        return  # Closed, or already moved, as by an earlier command in this process.
+    original.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=original.encoding, errors=original.errors)
     os.dup2(2, 1)
 
 
