@@ -137,6 +137,12 @@ def start_command(*arguments, devices=1, module="cue_jax", **options):
     )
 
 
+def start_hosts(*arguments):
+    """The same command on two loopback hosts."""
+    cluster = ("--distributed", "--coordinator", free_address(), "--process-count", 2)
+    return [start_command(*arguments, *cluster, "--process-id", index) for index in range(2)]
+
+
 def finish(process, code=0):
     try:
         output, messages = process.communicate(timeout=600)

@@ -12,7 +12,7 @@ import cue_jax
 from cue_jax.devices.mesh import Devices
 from cue_jax.diagnosis import checks, speed, toys
 from cue_jax.training.checkpoints import SavedSteps
-from tests.support import finish, free_address, start_command
+from tests.support import finish, start_hosts
 
 SMALL = speed.Load("Toy", toys.architecture(layers=1), texts=4, length=8, matrix=16, steps=1)
 
@@ -35,8 +35,7 @@ def test_it_passes_and_leaves_the_folder_as_it_was(count, command, use_devices, 
 @pytest.mark.slow
 @pytest.mark.simulated
 def test_it_passes_on_two_hosts(tmp_path):
-    cluster = ("--distributed", "--coordinator", free_address(), "--process-count", 2)
-    hosts = [start_command("doctor", "--out", tmp_path, "--json", "-", *cluster, "--process-id", own) for own in (0, 1)]
+    hosts = start_hosts("doctor", "--out", tmp_path, "--json", "-")
     first, second = (finish(host)[0] for host in hosts)
     found = json.loads(first)
     assert [own["status"] for own in found["checks"].values()] == ["passed"] * 7

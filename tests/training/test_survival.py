@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import cue_jax
-from tests.support import finish, free_address, read_jsonl, start_command
+from tests.support import finish, read_jsonl, start_command, start_hosts
 
 OUTPUTS = ("model/model.safetensors", "plugin.safetensors", "calibration.json", "metrics.json", "training_log.jsonl")
 
@@ -71,26 +71,11 @@ def test_sigterm_a_second_run_on_the_folder_and_a_resume_on_more_devices(
     assert_matches(tmp_path / "moved", trained_run)
 
 
-def start_hosts(config_file, folder, *options):
-    shared = (
-        "train",
-        "--config",
-        config_file,
-        "--out",
-        folder,
-        "--distributed",
-        "--coordinator",
-        free_address(),
-        "--process-count",
-        2,
-    )
-    return [start_command(*shared, "--process-id", index, *options) for index in range(2)]
-
-
 @pytest.mark.slow
 @pytest.mark.simulated
 def test_two_hosts_survive_a_death_and_match_one_process(config_file, trained_run, tmp_path):
-    survivor, victim = start_hosts(config_file, tmp_path, "--checkpoint-steps", 2, "--heartbeat-seconds", 10)
+    train = ("train", "--config", config_file, "--out", tmp_path)
+    survivor, victim = start_hosts(*train, "--checkpoint-steps", 2, "--heartbeat-seconds", 10)
     wait_for(survivor, tmp_path / "checkpoints", "cue/2")
     victim.kill()
     finish(victim, -signal.SIGKILL)
@@ -100,7 +85,7 @@ def test_two_hosts_survive_a_death_and_match_one_process(config_file, trained_ru
         survivor.kill()
     assert survivor.returncode not in (0, -signal.SIGKILL)
 
-    (first, _), (second, _) = map(finish, start_hosts(config_file, tmp_path))
+    (first, _), (second, _) = map(finish, start_hosts(*train))
     assert "Accuracy" in first
     assert "Accuracy" not in second
     assert_matches(tmp_path, trained_run)
@@ -112,9 +97,7 @@ def test_two_hosts_survive_a_death_and_match_one_process(config_file, trained_ru
 @pytest.mark.simulated
 def test_two_hosts_print_nothing_but_the_predictions(trained_run, labelled_file, command):
     given = ("predict", "--model", trained_run, "--data", labelled_file, "--out", "-")
-    cluster = ("--distributed", "--coordinator", free_address(), "--process-count", 2)
-    hosts = [start_command(*given, *cluster, "--process-id", own) for own in (0, 1)]
-    first, second = (finish(host)[0] for host in hosts)
+    first, second = (finish(host)[0] for host in start_hosts(*given))
     together, alone = (
         [json.loads(line)["label"] for line in own.splitlines()] for own in (first, command(*given).output)
     )
