@@ -14,17 +14,19 @@ import scipy.special
 
 from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.rules import apply_rules
-from cue_jax.calibration.rules.base import Exposure, ScoredRows
+from cue_jax.calibration.rules.base import Exposure, RiskLimit, Rule, ScoredRows
 from cue_jax.metrics.effective_size import Design
 from cue_jax.metrics.intervals import clopper_pearson
 from cue_jax.monitoring.drift import Histograms, Signal
 
-# Of all the limits' tests together. A rise also has to be large, so false alarms are rarer than this.
-_LEVEL = 0.025
+# Of the tests of one rule's limits together. A rise also has to be large, so false alarms are rarer than this.
+_LEVEL = 0.03
 # The prior variance of a class's relative growth. It matters only for classes that the model hardly tells apart.
 _GROWTH_VARIANCE = 4.0
 # The estimate is itself unsure, so the alarm goes by the upper end of an interval of this level.
 _INTERVAL_LEVEL = 0.8
+# Coverage is met only on average, and leaves no room. So its misses have to rise by this share of their limit.
+_LEAST_RISE_IN_MISSES = 0.25
 
 
 class MixSignal(Signal):
@@ -61,14 +63,16 @@ def mix_signal(calibration: Calibration, reference: ScoredRows, new: Histograms,
     if calibration.multiple_choice:
         return None
     rules = [rule for rule in calibration.rules if rule.abstains or reference.probabilities is not None]
+    if not rules:
+        return None
     decisions = apply_rules(rules, reference.decisions)
     shift = _shift(calibration, reference, new, crowding)
-    exposures = [(rule.key, exposure) for rule in rules for exposure in rule.exposures(decisions, reference.labels)]
-    exposures = [(key, exposure) for key, exposure in exposures if exposure.trials.any()]
-    signals = [
-        _signal(key, exposure, shift, reference, _LEVEL / len(exposures), calibration.classes)
-        for key, exposure in exposures
-    ]
+
+    signals = []
+    for rule in rules:
+        exposures = [exposure for exposure in rule.exposures(decisions, reference.labels) if exposure.trials.any()]
+        for exposure in exposures:
+            signals.append(_signal(rule, exposure, shift, reference, _LEVEL / len(exposures), calibration.classes))
     return min(signals, key=lambda signal: (not signal.shifted, signal.p_value), default=None)
 
 
@@ -114,7 +118,7 @@ def _p_value_of_rise(direction: np.ndarray, shift: _Shift) -> float:
 
 
 def _signal(
-    rule: str, exposure: Exposure, shift: _Shift, reference: ScoredRows, level: float, classes: tuple[str, ...]
+    rule: Rule, exposure: Exposure, shift: _Shift, reference: ScoredRows, level: float, classes: tuple[str, ...]
 ) -> MixSignal:
     errors, trials = exposure.errors, exposure.trials
     before = float(errors.sum() / trials.sum())
@@ -129,12 +133,14 @@ def _signal(
     # A rule leaves little room, so that upper end alone would pass the limit with hardly any rise.
     room = max(exposure.limit - before, 0)
     least_rise = max(room / 2, room - (highest - estimate))
+    if not isinstance(rule, RiskLimit):
+        least_rise = max(least_rise, _LEAST_RISE_IN_MISSES * exposure.limit)
     return MixSignal(
         size=max(estimate - before, 0),
         least_size=least_rise,
         p_value=p_value,
         shifted=p_value <= level and estimate - before > least_rise,
-        rule=rule,
+        rule=rule.key,
         limit=exposure.limit,
         of_class=None if exposure.of_class is None else classes[exposure.of_class],
         error_before=before,

@@ -24,7 +24,7 @@ from cue_jax.cli.process import tune_process
 from cue_jax.metrics import intervals
 from results.calibrators.cases import Cases
 from results.guarantee import real_rows, simulations
-from results.guarantee.simulations import KINDS, SHIFTS
+from results.guarantee.simulations import KINDS, SHIFT_KINDS, SHIFTS
 from results.guarantee.situations import SITUATIONS
 
 HERE = pathlib.Path(__file__).parent
@@ -32,7 +32,7 @@ HERE = pathlib.Path(__file__).parent
 _DRAWS = {"one threshold": 100, "exact": 40, "per class": 40, "many classes": 20, "multi-label": 40}
 _MAY_BREAK = 0.1
 _FRESH_SEEDS = range(1000, 1150)
-_SHIFT_DRAWS = {"one threshold": 100, "per class": 30, "multi-label": 50}
+_SHIFT_DRAWS = {"one threshold": 100, "per class": 30, "label sets": 50, "multi-label": 60}
 
 # By the table's line and column.
 Table = dict[str, dict[str, dict[str, float]]]
@@ -85,7 +85,7 @@ def _situation(name: str, kind: str) -> dict[str, float]:
 
 
 def _shift(name: str, kind: str) -> dict[str, float]:
-    return simulations.shifts(SHIFTS[name], KINDS[kind], range(_SHIFT_DRAWS[kind]))
+    return simulations.shifts(SHIFTS[name], SHIFT_KINDS[kind], range(_SHIFT_DRAWS[kind]))
 
 
 def _in_parallel(cell: Callable[[str, str], dict[str, float]], lines: list[str], columns: list[str]) -> Table:

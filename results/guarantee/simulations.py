@@ -12,6 +12,8 @@ from results.guarantee.situations import Generator, Population, Situation, World
 
 LIMIT = 0.05
 SET_COVERAGE = 0.95
+# Label sets cover on average, so a calibration's own coverage counts as broken only this far below its target.
+_COVERAGE_SLACK = 0.02
 _STREAM = 5000
 
 
@@ -98,6 +100,14 @@ SHIFTS = {
 }
 
 
+SHIFT_KINDS = {
+    "one threshold": Kind(World(), {}),
+    "per class": Kind(World(), {"per_class": True}),
+    "label sets": Kind(World(), {"max_risk": None, "coverage": SET_COVERAGE}),
+    "multi-label": Kind(World(multi_label=True), {"multi_label": True}),
+}
+
+
 def shifts(shift: Shift, kind: Kind, seeds: Iterable[int]) -> dict[str, float]:
     """The shares of draws in which the limit is broken on new rows, `monitor` raises its alarm, and it is missed."""
     multi_label = kind.world.multi_label
@@ -109,10 +119,12 @@ def shifts(shift: Shift, kind: Kind, seeds: Iterable[int]) -> dict[str, float]:
     for seed in seeds:
         generator = np.random.default_rng(seed)
         file = records(*_with_hard_class(generator, shift, shift.before, shift.rows, multi_label))
-        options: dict[str, Any] = kind.options | {"coverage": None}
-        model = cue_jax.calibrate(logits=file, max_risk=LIMIT, seed=seed, **options).model
+        model = cue_jax.calibrate(logits=file, seed=seed, **{"max_risk": LIMIT} | kind.options).model
         stream, _ = _with_hard_class(generator, shift, shift.after, _STREAM, multi_label)
-        is_broken = outcome_of(model, population, per_class="per_class" in options).error > LIMIT
+        outcome = outcome_of(model, population, per_class="per_class" in kind.options)
+        is_broken = outcome.error > LIMIT
+        if "coverage" in kind.options:
+            is_broken = outcome.covered < SET_COVERAGE - _COVERAGE_SLACK
         outcomes.append((is_broken, cue_jax.monitor(model, logits=stream)["shifted"]))
     broken, alarm = np.transpose(outcomes)
     return {"draws": len(broken), "broken": broken.mean(), "alarm": alarm.mean(), "missed": (broken & ~alarm).mean()}

@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 from results.guarantee import run, simulations, situations
-from results.guarantee.simulations import KINDS, SHIFTS
+from results.guarantee.simulations import KINDS, SHIFT_KINDS, SHIFTS
 from results.guarantee.situations import SITUATIONS
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
@@ -51,7 +51,7 @@ def test_every_kind_of_rule_respects_customers(kind):
     [("It grows from 5% to 15%", 1), ("No shift", 0), ("It shrinks from 5% to 1%", 0)],
 )
 def test_the_alarm_follows_a_mix_of_classes_that_breaks_the_limit(name, alarms):
-    figures = simulations.shifts(SHIFTS[name], scaled(KINDS["one threshold"]), range(3))
+    figures = simulations.shifts(SHIFTS[name], scaled(SHIFT_KINDS["one threshold"]), range(3))
     assert (figures["alarm"], figures["missed"]) == (alarms, 0)
 
 
