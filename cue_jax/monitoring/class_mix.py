@@ -1,6 +1,6 @@
 """Whether a new mix of classes would take a model's error past one of its limits.
 
-The mix is estimated from the new rows' mean probabilities, by black-box shift estimation (Lipton et al., 2018) with a
+The mix is estimated from the new rows' probabilities, by black-box shift estimation (Lipton et al., 2018) with a
 ridge penalty. The calibration rows are then weighted to that mix. This raises an alarm, and never moves a threshold:
 it assumes that each class's texts stay as they were, so it is no guarantee.
 
@@ -17,10 +17,10 @@ from cue_jax.calibration.rules import apply_rules
 from cue_jax.calibration.rules.base import Exposure, RiskLimit, Rule, ScoredRows
 from cue_jax.metrics.effective_size import Design
 from cue_jax.metrics.intervals import clopper_pearson
-from cue_jax.monitoring.drift import Histograms, Signal
+from cue_jax.monitoring.drift import Histograms, Signal, mix_statistics
 
 # Of the tests of one rule's limits together. A rise also has to be large, so false alarms are rarer than this.
-_LEVEL = 0.03
+_LEVEL = 0.025
 # The prior variance of a class's relative growth. It matters only for classes that the model hardly tells apart.
 _GROWTH_VARIANCE = 4.0
 # The estimate is itself unsure, so the alarm goes by the upper end of an interval of this level.
@@ -44,13 +44,15 @@ class MixSignal(Signal):
 class _Shift(NamedTuple):
     # Of shape (rows, classes): each reference row's classes, less their means.
     classes: np.ndarray
-    # Turns a change in the mean probabilities into each class's relative growth.
+    # For each reference row: the sum of its group's statistics, less their means.
+    of_group: np.ndarray
+    # Turns a change in the mean statistics into each class's relative growth.
     estimator: np.ndarray
     change: np.ndarray
-    # The covariance of a row's probabilities: among the reference rows, the same with their groups, and among the new.
+    # The covariance of a row's statistics: among the reference rows, the same with their groups, and among all rows.
     covariance: np.ndarray
     grouped_covariance: np.ndarray
-    new_covariance: np.ndarray
+    pooled_covariance: np.ndarray
     # Turns such a covariance into that of the change.
     scale: float
 
@@ -78,43 +80,53 @@ def mix_signal(calibration: Calibration, reference: ScoredRows, new: Histograms,
 
 def _shift(calibration: Calibration, reference: ScoredRows, new: Histograms, crowding: float) -> _Shift:
     class_count, rows = len(calibration.classes), len(reference)
-    scores, new_totals, new_products = reference.probabilities, new.probabilities, new.products
-    if scores is None:
-        scores, new_totals, new_products = np.eye(class_count)[reference.predicted], new.classes, np.diag(new.classes)
+    if reference.probabilities is None:
+        statistics = np.eye(class_count)[reference.predicted]
+        new_totals, new_products = new.classes, np.diag(new.classes)
+    else:
+        statistics = mix_statistics(reference.probabilities)
+        new_totals, new_products = new.statistics, new.products
     classes = calibration.link.indicators(reference.labels, class_count).astype(float)
     classes -= classes.mean(0)
 
-    centred = scores - scores.mean(0)
-    by_group = np.zeros((reference.group_numbers.max() + 1, class_count))
+    centred = statistics - statistics.mean(0)
+    by_group = np.zeros((reference.group_numbers.max() + 1, statistics.shape[1]))
     np.add.at(by_group, reference.group_numbers, centred)
     grouped_covariance = by_group.T @ by_group / rows
+    scatter = centred.T @ centred
     new_means = new_totals / new.rows
+    new_scatter = new_products - np.outer(new_totals, new_means)
     scale = 1 / rows + crowding / new.rows
 
-    effects = scores.T @ classes / rows
+    effects = statistics.T @ classes / rows
     variance_of_change = _GROWTH_VARIANCE * effects @ effects.T + scale * grouped_covariance
     return _Shift(
         classes=classes,
+        of_group=by_group[reference.group_numbers],
         estimator=_GROWTH_VARIANCE * effects.T @ np.linalg.pinv(variance_of_change, rcond=1e-10, hermitian=True),
-        change=new_means - scores.mean(0),
-        covariance=centred.T @ centred / rows,
+        change=new_means - statistics.mean(0),
+        covariance=scatter / rows,
         grouped_covariance=grouped_covariance,
-        new_covariance=new_products / new.rows - np.outer(new_means, new_means),
+        pooled_covariance=(scatter + new_scatter) / (rows + new.rows),
         scale=scale,
     )
 
 
-def _p_value_of_rise(direction: np.ndarray, shift: _Shift) -> float:
-    """A z-test of the change along a direction."""
-    variance, grouped_variance, new_variance = (
+def _p_value_of_rise(excess_errors: np.ndarray, shift: _Shift) -> float:
+    """A z-test of the rise in the error, which is linear in the change. Each reference row has its errors' excess."""
+    by_row = excess_errors[:, None] * shift.classes @ shift.estimator
+    direction = by_row.sum(0)
+    # A row that is wrong also moves the reference's mean, which over many classes would look like a rise.
+    rise = direction @ shift.change + (by_row * shift.of_group).sum() / len(by_row)
+
+    variance, grouped_variance, pooled_variance = (
         float(direction @ covariance @ direction)
-        for covariance in (shift.covariance, shift.grouped_covariance, shift.new_covariance)
+        for covariance in (shift.covariance, shift.grouped_covariance, shift.pooled_covariance)
     )
-    if min(variance, grouped_variance) <= 0:
+    if min(variance, grouped_variance, pooled_variance) <= 0:
         return 1.0
-    # A reference that lacks its share of a rare class by chance also varies too little. The new rows then show it.
-    deviation = np.sqrt(shift.scale * grouped_variance * max(new_variance / variance, 1))
-    return float(scipy.special.ndtr(-(direction @ shift.change) / deviation))
+    deviation = np.sqrt(shift.scale * pooled_variance * grouped_variance / variance)
+    return float(scipy.special.ndtr(-rise / deviation))
 
 
 def _signal(
@@ -122,9 +134,7 @@ def _signal(
 ) -> MixSignal:
     errors, trials = exposure.errors, exposure.trials
     before = float(errors.sum() / trials.sum())
-
-    # The rise in the error is linear in the change.
-    p_value = _p_value_of_rise((errors - before * trials) @ shift.classes @ shift.estimator, shift)
+    p_value = _p_value_of_rise(errors - before * trials, shift)
 
     weights = np.maximum(1 + shift.classes @ (shift.estimator @ shift.change), 0)
     rate = Design(reference.group_numbers).rate(weights * errors, weights * trials)

@@ -27,8 +27,8 @@ class Histograms(NamedTuple):
     novelty: np.ndarray
     confidence: np.ndarray
     classes: np.ndarray
-    # Where they are kept: the sums of the rows' probabilities, and of their outer products.
-    probabilities: np.ndarray = np.zeros(())
+    # Where they are kept: the sums of the rows' `mix_statistics`, and of their outer products.
+    statistics: np.ndarray = np.zeros(())
     products: np.ndarray = np.zeros(())
 
     @classmethod
@@ -50,7 +50,8 @@ class Histograms(NamedTuple):
         return int(self.classes.sum())
 
     def with_moments(self, probabilities: np.ndarray) -> "Histograms":
-        return self._replace(probabilities=probabilities.sum(0), products=probabilities.T @ probabilities)
+        statistics = mix_statistics(probabilities)
+        return self._replace(statistics=statistics.sum(0), products=statistics.T @ statistics)
 
     def plus(self, other: "Histograms") -> "Histograms":
         return Histograms._make(map(np.add, self, other))
@@ -70,6 +71,11 @@ class PermutationTest(NamedTuple):
     # The statistic's median under the null hypothesis, that both sides have one source.
     null_median: float
     p_value: float
+
+
+def mix_statistics(probabilities: np.ndarray) -> np.ndarray:
+    """What shows a row's class: each probability p, and p(1 − p), which is large for a class that is often confused."""
+    return np.concatenate([probabilities, probabilities * (1 - probabilities)], -1)
 
 
 def kolmogorov_smirnov(reference: np.ndarray, new: np.ndarray) -> np.ndarray:
