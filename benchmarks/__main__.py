@@ -27,6 +27,7 @@ JOBS = {
     "million": alone.million,
     "calibrate": alone.calibrate,
     "probe": alone.probe,
+    "fit": alone.fit,
     "quickstart": alone.quickstart,
 }
 OFFLINE_JOBS = ("step", "epoch", "plain_epoch", "predict", "cue")

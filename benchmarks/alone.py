@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import pathlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -124,6 +125,38 @@ def probe(bench: Bench) -> Outcome:
         timings |= part_timings([sample], f"predict, {name}, ")
         ratios.append((f"predict, {name}, probe", f"predict, {name}, temperature"))
     return {"timings": timings, "ratios": ratios}
+
+
+def fit(bench: Bench) -> Outcome:
+    """`fit` on 1,500 rows of Banking77 and of Emotion, which it fine-tunes on, then on many of Banking77's rows."""
+    bench.run("inputs.fetch", name=MINILM)
+    with (bench.data / "banking77" / "train.csv").open(encoding="utf-8", newline="") as file:
+        _, *intents = csv.reader(file)
+    emotions = [line.rsplit(";", 1) for line in (bench.data / "emotion" / "train.txt").read_text("utf-8").splitlines()]
+    generator = np.random.default_rng(0)
+
+    def first_run(rows: Sequence[Sequence[str]], finetune: str) -> list[Sample]:
+        table = bench.new_folder() / "rows.csv"
+        with table.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *rows])
+        arguments = ("--data", table, "--out", bench.new_folder(), "--finetune", finetune)
+        return [bench.command("fit", *arguments, cache=bench.new_folder())]
+
+    def spliced(count: int) -> list[tuple[str, str]]:
+        """Rows that are no copies: the first half of one text, and the second half of another."""
+        rows = []
+        for first, second in generator.integers(len(intents), size=(count, 2)):
+            start, end = intents[first][0].split(), intents[second][0].split()
+            rows.append((" ".join(start[: len(start) // 2 + 1] + end[len(end) // 2 :]), intents[first][1]))
+        return rows
+
+    sides = {
+        "1,500 rows, frozen": first_run([intents[row] for row in generator.permutation(len(intents))[:1500]], "False"),
+        "1,500 rows, fine-tuned": first_run(emotions[:1500], "auto"),
+    }
+    for count in (25_000, 100_000):
+        sides[f"{count:,} rows, frozen"] = first_run(spliced(count), "False")
+    return {"timings": whole_timings(sides), "ratios": [("100,000 rows, frozen", "25,000 rows, frozen")]}
 
 
 def quickstart(bench: Bench) -> Outcome:

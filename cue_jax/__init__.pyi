@@ -71,6 +71,7 @@ from .workflows.evaluate import evaluate as evaluate
 from .workflows.explain import explain as explain
 from .workflows.export import export as export
 from .workflows.faithfulness import faithfulness as faithfulness
+from .workflows.fit import fit as fit
 from .workflows.monitor import monitor as monitor
 from .workflows.predict import predict as predict
 from .workflows.sweep import sweep as sweep

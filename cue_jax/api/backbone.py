@@ -74,7 +74,7 @@ class Backbone:
         link = SIGMOID if multi_label else SOFTMAX
         start = Predictor.open(model)
         checkpoint = start.network.checkpoint
-        self._network = Network(checkpoint.for_labels(self.labels, link), dtype, max_length)
+        self._network = Network(checkpoint.for_training(self.labels, link), dtype, max_length)
         self._untrained = Model(Predictor(start.name, Calibration(classes=self.labels, link=link), self._network))
         was_trained = bool(checkpoint.class_name) and checkpoint.why_not_a_classifier() is None
         if was_trained and (checkpoint.labels, checkpoint.link) != (self.labels, link):

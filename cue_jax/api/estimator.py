@@ -48,7 +48,7 @@ class CalibratedClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         model: A fine-tuned classifier: a folder, a hub name or a `Model`. Clones share a `Model`'s weights.
-        calibrator: "auto", "temperature", "matrix", "probe", or a `Calibrator` of your own.
+        calibrator: "auto", "temperature", "matrix", "probe", "curved", or a `Calibrator` of your own.
         max_risk: Also set a rule that keeps the error among the answers within this share. The model then
             also refuses unfamiliar texts.
         assurance: The chance, over the draw of the labelled rows, that this limit holds.

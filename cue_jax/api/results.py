@@ -20,7 +20,7 @@ from cue_jax.runs.stored_results import RunMetrics
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Results:
-    """What `calibrate`, `train` and `evaluate` return. Printed or shown in a notebook, it gives the verdict.
+    """What `fit`, `calibrate`, `train` and `evaluate` return. Printed or shown in a notebook, it gives the verdict.
 
     Attributes:
         metrics: What `metrics.json` holds. `metrics["calibration"]["method"]` names the calibrator in use, and

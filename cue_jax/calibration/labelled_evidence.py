@@ -21,6 +21,8 @@ class Signature:
     max_length: int | None = None
     # Whether saved logits with masks may be the likeliest few log-probabilities, whose leftover the rest then share.
     spreads_leftover: bool = False
+    # Whether its logits only compare a text with the classes' names, so that the calibrator is the real classifier.
+    zero_shot: bool = False
 
     @property
     def has_features(self) -> bool:
@@ -53,6 +55,11 @@ class LabelledEvidence:
         features = {name: vectors[positions] for name, vectors in features.items()}
         evidence = Evidence(logits[positions], features, head)
         return LabelledEvidence(self.examples[positions], evidence, self.signature, self.truncated[positions])
+
+    @property
+    def logits_only(self) -> "LabelledEvidence":
+        """The rows without their features, so that a subset of them is small."""
+        return dataclasses.replace(self, evidence=Evidence(self.evidence.logits, {}))
 
     @property
     def labels(self) -> np.ndarray:

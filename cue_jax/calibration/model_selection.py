@@ -9,12 +9,15 @@ import numpy as np
 from cue_jax.calibration.calibrators import CALIBRATORS
 from cue_jax.calibration.calibrators.base import RAW, Calibrator, FittedCalibrator, fit_calibrator
 from cue_jax.calibration.calibrators.plugin import TrainedPlugin
+from cue_jax.calibration.calibrators.probe import CurvedProbe, Probe
 from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.labelled_evidence import LabelledEvidence, Signature
 from cue_jax.calibration.settings import AUTO, Settings
 from cue_jax.calibration.splitting import Split
 from cue_jax.data.examples import Examples
 from cue_jax.data.partitions import cut
+from cue_jax.devices.progress import progress
+from cue_jax.devices.stopping import stop_if_asked
 from cue_jax.errors import listing, require, suggestion
 from cue_jax.methods.catalogue import PLUGINS
 from cue_jax.methods.plugin import Plugin
@@ -23,7 +26,7 @@ from cue_jax.models.links import SOFTMAX, Link, log_losses, require_serves
 from cue_jax.spelling import flag
 
 # The fewest distinct rows for anything but a temperature, and the fewest that "auto" compares calibrators on.
-_MIN_ROWS_TO_FIT = 10
+MIN_ROWS_TO_FIT = 10
 _MIN_ROWS_TO_CHOOSE = 50
 _FOLDS = 5
 # With many rows, a fit on two thirds is nearly as good as one on four fifths, and costs half as much.
@@ -48,10 +51,14 @@ class Candidates(NamedTuple):
     calibrators: tuple[Calibrator, ...]
     # The name of the calibrator or plug-in to use, or None to choose by cross-validation.
     chosen: str | None
+    # These take long and add little to the layer probe, so they are tried only if that wins.
+    after_probe: tuple[Calibrator, ...] = ()
 
 
 class Selection(NamedTuple):
     chosen: str
+    # Every candidate that was tried, fitted on the whole fit set, and any plug-in.
+    fitted: dict[str, FittedCalibrator]
     # If it was chosen here: the cross-validated log loss of each candidate.
     losses: dict[str, float]
     # The fit set or a sample of a large one, or after cross-fitting all the rows.
@@ -87,12 +94,16 @@ def candidates_for(
             )
             return Candidates((Temperature(),), plugin.name)
 
+    if calibrator == AUTO and signature.zero_shot and distinct_rows >= MIN_ROWS_TO_FIT:
+        # The model has learnt nothing from labels yet, so the calibrator has to do that.
+        return Candidates((Temperature(), CurvedProbe()), CurvedProbe.name)
     if calibrator == AUTO:
         if distinct_rows < _MIN_ROWS_TO_CHOOSE:
             return Candidates((Temperature(),), Temperature.name)
         shipped = [kind() for kind in CALIBRATORS[signature.link].values()]
         usable = [candidate for candidate in shipped if not _obstacle(candidate, signature, distinct_rows)]
-        return Candidates(tuple(usable), None)
+        after_probe = tuple(candidate for candidate in usable if isinstance(candidate, CurvedProbe))
+        return Candidates(tuple(candidate for candidate in usable if candidate not in after_probe), None, after_probe)
 
     asked = _shipped(calibrator, signature.link) if isinstance(calibrator, str) else _checked(calibrator)
     require_serves(asked, signature.link, "calibrator")
@@ -110,55 +121,73 @@ def temperature_for(settings: Settings) -> Temperature:
 
 
 def select(
-    candidates: Candidates,
-    fitted: Mapping[str, FittedCalibrator],
-    fit_set: LabelledEvidence,
-    seed: int,
-    plugin: TrainedPlugin | None = None,
+    candidates: Candidates, rows: LabelledEvidence, split: Split, seed: int, plugin: TrainedPlugin | None = None
 ) -> Selection:
-    """Choose among the `fitted` candidates, unless the settings did, and score the fit set with the chosen one."""
-    flexible = candidates.calibrators[1:]
-    if candidates.chosen is not None and not flexible:
-        return Selection(candidates.chosen, {}, fit_set, fitted[candidates.chosen].logits(fit_set.evidence))
+    """Fit the candidates, choose among them unless the settings did, and score the fit set with the chosen one."""
+    if split.folds:
+        return _select_out_of_fold(candidates, rows, split, seed, plugin)
+    return _select_within(candidates, rows[split.fit], seed, plugin)
+
+
+def cross_validate(
+    calibrators: Sequence[Calibrator], rows: LabelledEvidence, split: Split, seed: int
+) -> dict[str, np.ndarray]:
+    """Each calibrator's logits for the rows of each fold, from a fit on the rest of the fit set."""
+    logits = {calibrator.name: np.zeros_like(rows.evidence.logits) for calibrator in calibrators}
+    with progress("Fitting folds", len(split.folds)) as update:
+        for done, fold in enumerate(split.folds, 1):
+            others = rows[np.setdiff1d(split.fit, fold)]
+            fitted = [fit_calibrator(calibrator, others, seed) for calibrator in calibrators]
+            del others  # Its features are a copy.
+            held_out = rows[fold].evidence
+            for calibrator in fitted:
+                logits[calibrator.name][fold] = calibrator.logits(held_out)
+            update(done)
+            stop_if_asked()
+    return logits
+
+
+def _select_within(
+    candidates: Candidates, fit_set: LabelledEvidence, seed: int, plugin: TrainedPlugin | None
+) -> Selection:
+    """The selection by folds of the fit set alone."""
+    if candidates.chosen is not None and len(candidates.calibrators) == 1:
+        fitted = _fit_all(candidates.calibrators, fit_set, seed, plugin)
+        return Selection(candidates.chosen, fitted, {}, fit_set, fitted[candidates.chosen].logits(fit_set.evidence))
 
     # A fit with many parameters is too sure of its own rows.
     rows = _sampled(fit_set, seed)
     count = _FOLDS if len(rows) < _MANY_ROWS else _FOLDS_OF_MANY_ROWS
     folds = cut(rows.groups, [1 / count] * count, seed, rows.labels)
     split = Split(np.arange(len(rows)), None, tuple(folds))
+    tried, logits = _try_candidates(candidates, rows, split, seed)
+    fitted = _fit_all(tried, fit_set, seed, plugin)
     if candidates.chosen is not None:
-        return Selection(candidates.chosen, {}, rows, cross_validate(flexible, rows, split, seed)[candidates.chosen])
+        return Selection(candidates.chosen, fitted, {}, rows, logits[candidates.chosen])
 
-    logits = cross_validate(candidates.calibrators, rows, split, seed)
-    contenders = [*logits, *_contending_plugin(fitted, rows, plugin)]
-    if plugin is not None and not plugin.saw_fit_set:
-        logits[plugin.plugin.name] = fitted[plugin.plugin.name].logits(rows.evidence)
-    chosen = _winner(contenders, logits, rows.examples, split.fit)
-    return Selection(chosen, _mean_losses(logits, rows.examples, split.fit), rows, logits[chosen])
+    logits |= {name: fitted[name].logits(rows.evidence) for name in _held_out_plugin(plugin)}
+    chosen = _winner(_contenders(tried, fitted, rows, plugin), logits, rows.examples, split.fit)
+    return Selection(chosen, fitted, _mean_losses(logits, rows.examples, split.fit), rows, logits[chosen])
 
 
-def select_out_of_fold(
-    candidates: Candidates,
-    fitted: Mapping[str, FittedCalibrator],
-    rows: LabelledEvidence,
-    split: Split,
-    seed: int,
-    plugin: TrainedPlugin | None = None,
+def _select_out_of_fold(
+    candidates: Candidates, rows: LabelledEvidence, split: Split, seed: int, plugin: TrainedPlugin | None
 ) -> Selection:
-    """Choose as `select` does, by the split's own folds, and score all the rows with fits that did not see them."""
+    """The selection by the split's own folds, with all the rows scored by fits that did not see them."""
+    tried, out_of_fold = _try_candidates(candidates, rows, split, seed)
+    fitted = _fit_all(tried, rows[split.fit], seed, plugin)
+
     # A row that is in no fold fitted nothing, so it keeps the score of the final fit.
     logits = {RAW: rows.evidence.logits} | {name: each.logits(rows.evidence) for name, each in fitted.items()}
-    in_folds = np.concatenate(split.folds)
-    for name, values in cross_validate(candidates.calibrators, rows, split, seed).items():
-        is_out_of_fold = np.isin(np.arange(len(rows)), in_folds)[:, None] & ~_are_tied(fitted[name], rows)
-        logits[name] = np.where(is_out_of_fold, values, logits[name])
+    is_in_a_fold = np.isin(np.arange(len(rows)), np.concatenate(split.folds))
+    for name, values in out_of_fold.items():
+        logits[name] = np.where(is_in_a_fold[:, None] & ~_are_tied(fitted[name], rows), values, logits[name])
     if candidates.chosen is not None:
-        return Selection(candidates.chosen, {}, rows, logits[candidates.chosen], logits)
+        return Selection(candidates.chosen, fitted, {}, rows, logits[candidates.chosen], logits)
 
-    contenders = [calibrator.name for calibrator in candidates.calibrators]
-    compared = [name for name in fitted if name in contenders or not (plugin and plugin.saw_fit_set)]
-    losses = _mean_losses({name: logits[name] for name in compared}, rows.examples, split.fit)
-    contenders += _contending_plugin(fitted, rows, plugin)
+    compared = {name: logits[name] for name in (*out_of_fold, *_held_out_plugin(plugin))}
+    losses = _mean_losses(compared, rows.examples, split.fit)
+    contenders = _contenders(tried, fitted, rows, plugin)
     chosen = _winner(contenders, logits, rows.examples, split.fit)
 
     # A challenger may have won by luck in one fold. So each fold is scored by the winner of the other folds.
@@ -168,29 +197,46 @@ def select_out_of_fold(
             winner = _winner(contenders, logits, rows.examples, np.setdiff1d(split.fit, fold))
             in_use[fold] = logits[winner][fold]
         logits[chosen] = in_use
-    return Selection(chosen, losses, rows, logits[chosen], logits)
+    return Selection(chosen, fitted, losses, rows, logits[chosen], logits)
 
 
-def cross_validate(
-    calibrators: Sequence[Calibrator], rows: LabelledEvidence, split: Split, seed: int
-) -> dict[str, np.ndarray]:
-    """Each calibrator's logits for the rows of each fold, from a fit on the rest of the fit set."""
-    logits = {calibrator.name: np.zeros_like(rows.evidence.logits) for calibrator in calibrators}
-    for fold in split.folds:
-        held_out = rows[fold].evidence
-        others = rows[np.setdiff1d(split.fit, fold)]
+def _try_candidates(
+    candidates: Candidates, rows: LabelledEvidence, split: Split, seed: int
+) -> tuple[tuple[Calibrator, ...], dict[str, np.ndarray]]:
+    """The calibrators that were tried, and their out-of-fold logits."""
+    logits = cross_validate(candidates.calibrators, rows, split, seed)
+    if not candidates.after_probe or _winner(list(logits), logits, rows.examples, split.fit) != Probe.name:
+        return candidates.calibrators, logits
+    logits |= cross_validate(candidates.after_probe, rows, split, seed)
+    return candidates.calibrators + candidates.after_probe, logits
+
+
+def _fit_all(
+    calibrators: Sequence[Calibrator], fit_set: LabelledEvidence, seed: int, plugin: TrainedPlugin | None
+) -> dict[str, FittedCalibrator]:
+    fitted = {}
+    with progress("Fitting on all rows", len(calibrators)) as update:
         for calibrator in calibrators:
-            logits[calibrator.name][fold] = fit_calibrator(calibrator, others, seed).logits(held_out)
-    return logits
+            fitted[calibrator.name] = fit_calibrator(calibrator, fit_set, seed)
+            update(len(fitted))
+    if plugin is not None:
+        fitted[plugin.plugin.name] = plugin.as_calibrator()
+    return fitted
 
 
-def clearly_better(challenger: np.ndarray, leader: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> bool:
+def clearly_better(
+    challenger: np.ndarray,
+    leader: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    least_share: float = _MIN_GAIN_SHARE,
+) -> bool:
     """Whether the first logits have a clearly lower log loss than the second. A group counts as one draw."""
     leader_losses = log_losses(leader, labels)
     row_gains = leader_losses - log_losses(challenger, labels)
     group_gains = np.bincount(np.unique(groups, return_inverse=True)[1], row_gains)
     standard_error = group_gains.std() * np.sqrt(len(group_gains))
-    least_gain = max(_MIN_GAIN_SHARE * leader_losses.sum(), _MIN_GAIN_NATS, _MIN_GAIN_ERRORS * standard_error)
+    least_gain = max(least_share * leader_losses.sum(), _MIN_GAIN_NATS, _MIN_GAIN_ERRORS * standard_error)
     return bool(group_gains.sum() > least_gain)
 
 
@@ -228,15 +274,25 @@ def _winner(contenders: Sequence[str], logits: Mapping[str, np.ndarray], example
     return leader
 
 
-def _contending_plugin(
-    fitted: Mapping[str, FittedCalibrator], rows: LabelledEvidence, plugin: TrainedPlugin | None
+def _held_out_plugin(plugin: TrainedPlugin | None) -> list[str]:
+    """The plug-in's name, if other rows trained it, so that it can be compared."""
+    return [] if plugin is None or plugin.saw_fit_set else [plugin.plugin.name]
+
+
+def _contenders(
+    tried: Sequence[Calibrator],
+    fitted: Mapping[str, FittedCalibrator],
+    rows: LabelledEvidence,
+    plugin: TrainedPlugin | None,
 ) -> list[str]:
-    """The plug-in's name, if it may be chosen."""
-    if plugin is None or plugin.saw_fit_set:
-        return []
-    # It was tuned to the temperature that these rows fitted, so it has to beat that one too.
-    challenger, leader = (fitted[name].logits(rows.evidence) for name in (plugin.plugin.name, Temperature.name))
-    return [plugin.plugin.name] if clearly_better(challenger, leader, rows.labels, rows.groups) else []
+    """The names of those that may be chosen."""
+    names = [calibrator.name for calibrator in tried]
+    for name in _held_out_plugin(plugin):
+        # It was tuned to the temperature that these rows fitted, so it has to beat that one too.
+        challenger, leader = (fitted[each].logits(rows.evidence) for each in (name, Temperature.name))
+        if clearly_better(challenger, leader, rows.labels, rows.groups):
+            names.append(name)
+    return names
 
 
 def _mean_losses(logits: Mapping[str, np.ndarray], examples: Examples, rows: np.ndarray) -> dict[str, float]:
@@ -258,8 +314,8 @@ def _obstacle(calibrator: Calibrator, signature: Signature, distinct_rows: int) 
         return f"reads the model's layers, so it needs {flag('--model')} with {flag('--data')}, not {flag('--logits')}"
     if calibrator.needs_classes and signature.multiple_choice:
         return "needs classes, but in multiple choice a label is only a position"
-    if not isinstance(calibrator, Temperature) and distinct_rows < _MIN_ROWS_TO_FIT:
-        return f"needs {_MIN_ROWS_TO_FIT} distinct rows to fit it, and there are {distinct_rows}"
+    if not isinstance(calibrator, Temperature) and distinct_rows < MIN_ROWS_TO_FIT:
+        return f"needs {MIN_ROWS_TO_FIT} distinct rows to fit it, and there are {distinct_rows}"
     return None
 
 

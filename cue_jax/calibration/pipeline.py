@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cue_jax.calibration import model_selection
-from cue_jax.calibration.calibrators.base import fit_calibrator
 from cue_jax.calibration.calibrators.plugin import TrainedPlugin
+from cue_jax.calibration.fit_warnings import FIT_WARNINGS, warnings_about_fit
 from cue_jax.calibration.fitted import Calibration, KeptRows
 from cue_jax.calibration.labelled_evidence import LabelledEvidence, Signature
 from cue_jax.calibration.measurement import Outputs, decided_again, score
@@ -25,23 +25,17 @@ from cue_jax.calibration.rules import fit_rules
 from cue_jax.calibration.rules.base import Request, ScoredRows
 from cue_jax.calibration.rules.ood import cross_fit_detector, fit_detector
 from cue_jax.calibration.settings import Guarantees, Settings
-from cue_jax.calibration.splitting import FIT_ROWS_WANTED, Split
+from cue_jax.calibration.splitting import Split
 from cue_jax.data import fingerprints
 from cue_jax.data.examples import Examples
 from cue_jax.data.groups import tied_logits
 from cue_jax.data.masks import are_ruled_out
 from cue_jax.data.partitions import cut
-from cue_jax.errors import listing
-from cue_jax.functional.temperature import HIGHEST
 from cue_jax.methods.plugin import Plugin
-from cue_jax.models.links import SOFTMAX, are_right, probabilities_of
-from cue_jax.notices import Notice
-from cue_jax.spelling import flag
+from cue_jax.models.links import SOFTMAX, probabilities_of
 
 # Beyond this many rows, a run knows their copies and templates, but not those with a word changed.
 _MAX_ROWS_WITH_EDITS = 100_000
-# The warnings that are about the calibrator, and so outlast a change of the rules.
-_FIT_WARNINGS = ("no_errors_to_fit", "temperature_at_bound", "few_fit_rows", "classes_absent_from_fit")
 
 
 class Calibrated(NamedTuple):
@@ -64,29 +58,24 @@ def calibrate(
     """Fit a calibration. A `plugin` is kept with it, whether or not it is chosen."""
     signature, seed = rows.signature, settings.seed
     split = _without_ruled_out_labels(rows, split)
-    fit_set = rows[split.fit]
 
-    # Fit every candidate, and choose one.
+    # Fit the candidates, and choose one.
     untrained_plugin = None if plugin is None else plugin.plugin
-    candidates = model_selection.candidates_for(settings.calibrator, signature, fit_set.groups, untrained_plugin)
-    fitted = {calibrator.name: fit_calibrator(calibrator, fit_set, seed) for calibrator in candidates.calibrators}
-    if plugin is not None:
-        fitted[plugin.plugin.name] = plugin.as_calibrator()
-    if split.folds:
-        selected = model_selection.select_out_of_fold(candidates, fitted, rows, split, seed, plugin)
-    else:
-        selected = model_selection.select(candidates, fitted, fit_set, seed, plugin)
+    candidates = model_selection.candidates_for(
+        settings.calibrator, signature, rows.groups[split.fit], untrained_plugin
+    )
+    selected = model_selection.select(candidates, rows, split, seed, plugin)
     calibration = Calibration(
         **vars(signature),
         settings=settings,
-        calibrators=fitted,
+        calibrators=selected.fitted,
         method=selected.chosen,
         choice=selected.losses,
         cross_fitted=bool(split.folds),
-        row_counts={"fit": len(fit_set)},
+        row_counts={"fit": len(split.fit)},
     )
-    calibration = dataclasses.replace(calibration, warnings=_warnings_about_fit(calibration, fit_set))
-    del fit_set  # Its features are a copy.
+    warnings = warnings_about_fit(calibration, rows.logits_only[split.fit])
+    calibration = dataclasses.replace(calibration, warnings=warnings)
 
     # The rules look for thresholds among the confidences that the fit set leads them to expect.
     fit_scores = ScoredRows.of(probabilities_of(selected.logits, signature.link), selected.rows.labels)
@@ -105,7 +94,7 @@ def calibrate(
     fitted_on, has_copy = _fingerprints(rows)
     kept = KeptRows(held_out, fit_scores, fitted_on, has_copy[split.calibration])
     if split.folds:
-        final_logits = fitted[calibration.method].logits(rows.evidence)
+        final_logits = calibration.calibrators[calibration.method].logits(rows.evidence)
         kept = kept._replace(final_confidence=calibration.decide_from(final_logits, {})["confidence"])
 
     calibration = set_rules(dataclasses.replace(calibration, kept=kept), settings.guarantees)
@@ -120,7 +109,7 @@ def set_rules(calibration: Calibration, guarantees: Guarantees) -> Calibration:
     request = Request.of(guarantees, calibration, follows_scores=calibration.cross_fitted)
     rules = fit_rules(request, kept.fit_set, kept.held_out)
 
-    warnings = [warning for warning in calibration.warnings if warning.kind in _FIT_WARNINGS]
+    warnings = [warning for warning in calibration.warnings if warning.kind in FIT_WARNINGS]
     warnings += filter(None, (rule.shortfall(calibration.classes) for rule in rules))
     row_counts = {purpose: count for purpose, count in calibration.row_counts.items() if purpose != "rules"}
     if rules:
@@ -194,43 +183,3 @@ def _fingerprints(rows: LabelledEvidence) -> tuple[np.ndarray, np.ndarray]:
     else:
         by_row = [fingerprints.NONE] * len(rows)
     return fingerprints.merged(by_row), fingerprints.are_shared(by_row)
-
-
-def _warnings_about_fit(calibration: Calibration, fit_set: LabelledEvidence) -> tuple[Notice, ...]:
-    warnings = (_about_temperature(calibration, fit_set), _about_absent_classes(calibration, fit_set))
-    return tuple(warning for warning in warnings if warning is not None)
-
-
-def _about_temperature(calibration: Calibration, fit_set: LabelledEvidence) -> Notice | None:
-    figures = {"rows": len(fit_set)}
-    rows = "1 fitting row" if len(fit_set) == 1 else f"{len(fit_set):,} fitting rows"
-    if are_right(fit_set.evidence.logits, fit_set.labels).all():
-        message = f"The model is right on all {rows}, so they cannot fit a temperature; it stays 1."
-        return Notice("no_errors_to_fit", message, figures)
-    if calibration.temperature is not None and calibration.temperature >= HIGHEST:
-        message = (
-            f"The temperature reached its upper bound, {calibration.temperature:g}: on the {rows} the model's "
-            "confidence says little or points the wrong way. Check that the labels match the model's."
-        )
-        return Notice("temperature_at_bound", message, figures)
-    if len(fit_set) < FIT_ROWS_WANTED:
-        return Notice(
-            "few_fit_rows", f"The calibration rests on only {rows}; a few hundred give a steadier one.", figures
-        )
-    return None
-
-
-def _about_absent_classes(calibration: Calibration, fit_set: LabelledEvidence) -> Notice | None:
-    if calibration.multiple_choice or calibration.method not in calibration.flexible_calibrators:
-        return None
-    has_class = calibration.link.indicators(fit_set.labels, len(calibration.classes))
-    absent = [name for label, name in enumerate(calibration.classes) if not has_class[:, label].any()]
-    if not absent:
-        return None
-    noun = "class" if len(absent) == 1 else "classes"
-    message = (
-        f"No fitting row has the {noun} {listing(map(repr, absent), 5)}, which the calibrator "
-        f"{calibration.method!r} may therefore seldom predict. If such rows can occur, label some, or keep the "
-        f"model's own labels with {flag('--calibrator', 'temperature')}."
-    )
-    return Notice("classes_absent_from_fit", message, {"classes": absent})

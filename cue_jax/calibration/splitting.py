@@ -11,10 +11,15 @@ from cue_jax.data.partitions import partition
 
 # More folds make each one's fit more like the final one, which matters only on few rows.
 _FOLDS_UP_TO = {1_000: 10, 5_000: 5, 20_000: 3}
+# A calibrator that has to learn the whole task gains more from each row.
+_ZERO_SHOT_FOLDS_UP_TO = {2_000: 10, 10_000: 5, 20_000: 3}
 _FEWEST_FOLDS = 2
 # At a 5% limit, the coverage climbs steeply up to about this many calibration rows.
 _CALIBRATION_ROWS_WANTED = 225
 FIT_ROWS_WANTED = 100
+# Of the rows that do not fine-tune the model, so that they can judge and calibrate it.
+_HELD_OUT_SHARE = 0.3
+_MOST_HELD_OUT = 5_000
 
 
 class Split(NamedTuple):
@@ -27,15 +32,17 @@ class Split(NamedTuple):
     folds: tuple[np.ndarray, ...] = ()
 
 
-def usual_split(examples: Examples, settings: Settings, *, trains_plugin: bool = False) -> Split:
+def usual_split(
+    examples: Examples, settings: Settings, *, trains_plugin: bool = False, zero_shot: bool = False
+) -> Split:
     """Cross-fitting, unless the guarantee is to be exact, or the calibrator is a plug-in that these rows train."""
     # Training a plug-in again for each fold would take too long.
     if settings.guarantees.exact or trains_plugin:
         return hold_out(examples, settings)
-    return cross_fit(examples, settings)
+    return cross_fit(examples, settings, zero_shot=zero_shot)
 
 
-def cross_fit(examples: Examples, settings: Settings) -> Split:
+def cross_fit(examples: Examples, settings: Settings, *, zero_shot: bool = False) -> Split:
     """Let every row do both jobs: it fits the calibrator, and its score comes from a fit that left its fold out."""
     ordinary = _ordinary_rows(examples)
     # A copy teaches a calibrator nothing more, and would only make it surer.
@@ -43,7 +50,8 @@ def cross_fit(examples: Examples, settings: Settings) -> Split:
     fit = ordinary[np.sort(first_copies)]
 
     group_count = groups.count(examples.groups[fit])
-    wanted = next((count for most_rows, count in _FOLDS_UP_TO.items() if len(fit) <= most_rows), _FEWEST_FOLDS)
+    folds_up_to = _ZERO_SHOT_FOLDS_UP_TO if zero_shot else _FOLDS_UP_TO
+    wanted = next((count for most_rows, count in folds_up_to.items() if len(fit) <= most_rows), _FEWEST_FOLDS)
     count = max(min(wanted, group_count), _FEWEST_FOLDS)
     parts = _parts(examples, ordinary, [1 / count] * count, settings.seed, stratify=True)
     return Split(fit, np.arange(len(examples)), tuple(parts))
@@ -55,6 +63,18 @@ def hold_out(examples: Examples, settings: Settings, *, fit_share: float | None 
         fit_share = _usual_fit_share(groups.count(examples.groups), len(examples.classes), settings.guarantees)
     fit, _ = _parts(examples, _ordinary_rows(examples), [fit_share, 1 - fit_share], settings.seed, stratify=stratify)
     return Split(fit, np.setdiff1d(np.arange(len(examples)), fit))
+
+
+def for_finetuning(examples: Examples, split: Split, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that fine-tune a model, and a fair sample of the others. An exact split's calibration set is neither."""
+    available = np.arange(len(examples)) if split.folds else split.fit
+    ordinary = np.intersect1d(available, _ordinary_rows(examples))
+    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(available))
+    held_out, training = _parts(examples, ordinary, [share, 1 - share], seed, stratify=True)
+    # A stock phrase trains nothing, and has to be as common among the held-out rows as it is in the file.
+    recurring = np.setdiff1d(available, ordinary)
+    sampled = np.random.default_rng(seed).choice(recurring, round(share * len(recurring)), replace=False)
+    return training, np.union1d(held_out, sampled)
 
 
 def no_hold_out(examples: Examples) -> Split:

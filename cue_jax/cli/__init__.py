@@ -18,6 +18,7 @@ from cue_jax.spelling import with_flags
 logger = logging.getLogger("cue_jax")
 
 COMMANDS = {
+    "fit": "Make a classifier that abstains from a labelled file alone.",
     "train": "Fine-tune a classifier, calibrate it and evaluate it.",
     "calibrate": "Calibrate a trained classifier, and choose when it abstains.",
     "evaluate": "Measure accuracy and calibration on labelled rows.",

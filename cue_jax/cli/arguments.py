@@ -14,6 +14,7 @@ from cue_jax.data.table import Row, Table
 from cue_jax.devices.hosts import Cluster
 from cue_jax.errors import InputError, require
 from cue_jax.methods.mc_dropout import MCDropout
+from cue_jax.models.loading.hub import DEFAULT_ENCODER
 
 # Left out, it is None; typed, even "None" is text.
 Text = Annotated[str | None, tyro.conf.DisallowNone]
@@ -80,6 +81,26 @@ class Typed:
 
 
 @_options
+class Fit:
+    """Make a classifier from labelled rows alone, choose when it abstains, and report on held-out scores."""
+
+    data: str
+    """Labelled rows: CSV, TSV, JSON, JSON Lines, xlsx or Parquet."""
+    out: str
+    """The folder for the classifier and its report. The same command again resumes."""
+    model: str = DEFAULT_ENCODER
+    """The encoder to build on: a Hugging Face folder or a hub name (NAME or NAME@REVISION)."""
+    finetune: Literal["auto", True, False] = "auto"
+    """auto also tries fine-tuning the encoder, and keeps that if it is clearly better. False is much quicker."""
+    multi_label: bool = False
+    """Give a row any number of labels, each with a probability of its own."""
+    guarantees: Guarantees
+    reading: ReadOptions
+    running: Running
+    hosts: Cluster
+
+
+@_options
 class Calibrate:
     """Calibrate a trained classifier, choose when it abstains, and report on held-out scores."""
 
@@ -92,7 +113,7 @@ class Calibrate:
     """In place of --model and --data: any model's logits and labels, as JSON Lines or .npz."""
     out: str
     """The folder for the calibrated model and its report."""
-    calibrator: Literal["auto", "temperature", "matrix", "probe", "cue"] = "auto"
+    calibrator: Literal["auto", "temperature", "matrix", "probe", "curved", "cue"] = "auto"
     """auto takes the simplest that no other clearly beats. Only temperature is sure to change no label."""
     multi_label: bool = False
     """The --logits are of independent labels. A model's own config says this."""
@@ -213,7 +234,7 @@ class Compare:
     """Put two runs side by side on the test rows that they share, and list the rows where they part."""
 
     first: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FIRST")]
-    """A folder from train or calibrate."""
+    """A folder from fit, train or calibrate."""
     second: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="SECOND")]
     """Another. Differences are this run's figure less the first's."""
     out: Text = None

@@ -26,6 +26,24 @@ def run(command: str, options: Sequence[str]) -> int | None:
     return runner(given, shows)
 
 
+def _fit(given: arguments.Fit, shows: bool) -> None:
+    from cue_jax.cli.display import show_results
+    from cue_jax.workflows.fit import fit
+
+    results = fit(
+        given.data,
+        out=given.out,
+        model=given.model,
+        finetune=given.finetune,
+        multi_label=given.multi_label,
+        reading=given.reading,
+        **vars(given.guarantees),
+        **vars(given.running),
+    )
+    if shows:
+        show_results(results)
+
+
 def _calibrate(given: arguments.Calibrate, shows: bool) -> None:
     from cue_jax.cli.display import show_results
     from cue_jax.workflows.calibrate import calibrate
@@ -163,6 +181,7 @@ def _export(given: arguments.Export, shows: bool) -> None:
 
 
 _COMMANDS: dict[str, tuple[type[Any], Callable[[Any, bool], int | None]]] = {
+    "fit": (arguments.Fit, _fit),
     "calibrate": (arguments.Calibrate, _calibrate),
     "evaluate": (arguments.Evaluate, _evaluate),
     "predict": (arguments.Predict, _predict),

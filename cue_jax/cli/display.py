@@ -69,7 +69,7 @@ def show_verdict(findings: Iterable[Finding], folder: str | None) -> None:
 def show_results(results: "Results") -> None:
     out = console()
     metrics = results._run_metrics
-    glossary = glossary_of(metrics.calibration.link)
+    glossary = glossary_of(metrics.calibration.link, zero_shot=metrics.calibration.zero_shot)
     for name, split in metrics.splits.items():
         rows = []
         for method, measured in split.methods.items():

@@ -44,12 +44,12 @@ def in_chunks(function: Callable[[Any], Any], arrays: Any) -> Any:
 
 
 def to_shared_size(arrays: Any) -> Any:
-    """A tree of arrays with rows of zeros up to a power of two, so that a fit and its folds are compiled once.
+    """A tree of arrays with rows of zeros up to one of a few sizes, so that a fit and its folds are compiled once.
 
     Large arrays stay as they are: a copy would cost more than compiling again.
     """
     count = len(jax.tree.leaves(arrays)[0])
     if count > 4096:
         return arrays
-    size = max(next_power_of_two(count), 128)
+    size = min(max(next_power_of_two(count), 128), round_up(count, 512))
     return jax.tree.map(lambda values: padded(values, size), arrays)

@@ -20,7 +20,6 @@ from cue_jax.models.encoder import HEAD_INPUT, Encoder
 from cue_jax.models.evidence import Evidence, over_rows, with_features
 from cue_jax.models.inputs import Tokens
 from cue_jax.models.links import Link
-from cue_jax.models.network import Network
 from cue_jax.models.tokenizer import Tokenized
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.spelling import command, flag
@@ -44,9 +43,7 @@ def _entropy_gradients(
 ) -> dict[str, Array]:
     # A question's choices may be packed into different batches, so the chain rule is cut at the features.
     def total_entropy(features: dict[str, Array]) -> Array:
-        logits = head(features[HEAD_INPUT])
-        if calibrator is not None:
-            logits = calibrator(Evidence(logits, features, head))
+        logits = _logits(calibrator, head, features)
         return jnp.take_along_axis(link.entropies(logits), questions[:, None], -1).sum()
 
     return jax.grad(total_entropy)(features)
@@ -63,15 +60,29 @@ def _pulled_back(
     return norm(word_gradients)
 
 
-def token_attributions(network: Network, tokenized: Tokenized, evidence: Evidence, classes: np.ndarray) -> np.ndarray:
-    """CME's attribution (Li et al., 2022) of the uncalibrated logit of one class a row."""
-    gradients = in_chunks(lambda rows: _logit_gradients(evidence.head, *rows), (evidence.features[HEAD_INPUT], classes))
-    return network.inference.by_token(_attributions, tokenized, gradients)
+def token_attributions(
+    predictor: Predictor, tokenized: Tokenized, evidence: Evidence, classes: np.ndarray
+) -> np.ndarray:
+    """CME's attribution (Li et al., 2022) of one class's logit a row. Only a zero-shot model's is calibrated first."""
+    calibrator = predictor.calibration.calibrator if predictor.calibration.zero_shot else None
+    features = with_features(evidence, (HEAD_INPUT, *(calibrator.features if calibrator else ()))).features
+    gradients = in_chunks(lambda rows: _logit_gradients(calibrator, evidence.head, *rows), (features, classes))
+    return predictor.network.inference.by_token(_attributions, tokenized, gradients)
 
 
 @jax.jit
-def _logit_gradients(head: Head, features: Array, classes: Array) -> Array:
-    return jax.grad(lambda features: jnp.take_along_axis(head(features), classes[:, None], -1).sum())(features)
+def _logit_gradients(
+    calibrator: FittedCalibrator | None, head: Head, features: dict[str, Array], classes: Array
+) -> Array:
+    def total_logit(features: dict[str, Array]) -> Array:
+        return jnp.take_along_axis(_logits(calibrator, head, features), classes[:, None], -1).sum()
+
+    return jax.grad(total_logit)(features)[HEAD_INPUT]
+
+
+def _logits(calibrator: FittedCalibrator | None, head: Head, features: dict[str, Array]) -> Array:
+    logits = head(features[HEAD_INPUT])
+    return logits if calibrator is None else calibrator(Evidence(logits, features, head))
 
 
 def _attributions(
@@ -85,6 +96,11 @@ def _attributions(
 def require_plugin(predictor: Predictor, layer: int | None) -> None:
     name = predictor.name
     layers = predictor.network.checkpoint.architecture.layers
+    require(
+        not predictor.calibration.zero_shot,
+        f"UFI explains a model's own head, and that of {name} only knows the classes' names. Use "
+        f"{flag('--method', 'verified')}, or fit with {flag('--finetune', True)}.",
+    )
     require(
         predictor.calibration.plugin is not None,
         f"UFI reads a CUE plug-in, and {name} has none. {command('calibrate')} fits one; "

@@ -169,7 +169,7 @@ class Explainer:
         if self.method == "attention":
             picks_one_label = predictor.calibration.link == SOFTMAX
             outputs = np.array([doubt.probabilities.argmax() for doubt in doubts]) if picks_one_label else questions
-            by_token = attribution.token_attributions(predictor.network, tokenized, evidence, outputs)
+            by_token = attribution.token_attributions(predictor, tokenized, evidence, outputs)
             return [_Scores(np.abs(signed), {}, attributions=signed) for signed in words.by_word(by_token, mean=False)]
 
         by_token = attribution.token_gradients(predictor, tokenized, evidence, questions)

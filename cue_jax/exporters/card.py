@@ -49,6 +49,7 @@ def model_card(predictor: Predictor, form: str, **facts: object) -> str:
         calibration=calibration_json(calibration),
         family=checkpoint.config["model_type"],
         has_one_logit=len(checkpoint.outputs) == 1 and not checkpoint.multiple_choice,
+        has_cosine_head=checkpoint.has_cosine_head,
         # These go in code blocks, where Markdown leaves them as text.
         classes=printable(json.dumps(calibration.classes, ensure_ascii=False)),
         source_model=_shareable(origin.model),

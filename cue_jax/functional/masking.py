@@ -41,6 +41,11 @@ def norm(values: Array, axis: int | None = -1) -> Array:
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 
+def unit(vectors: Array) -> Array:
+    """The vectors at length 1. One of length 0 stays as it is."""
+    return vectors * ratio(1, norm(vectors))[..., None]
+
+
 def log(probabilities: Array) -> Array:
     """The logarithm, floored at that of the smallest normal number."""
     return jnp.log(jnp.maximum(probabilities, jnp.finfo(probabilities.dtype).tiny))

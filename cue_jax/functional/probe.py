@@ -1,23 +1,21 @@
 """The layer probe: ridge regressions on a frozen model's inner vectors, added to its logits.
 
-The regressions are combined by stacking (Wolpert, 1992), on leave-one-out scores that have a closed form (Allen, 1974).
+The regressions are combined by stacking (Wolpert, 1992), on their leave-one-out scores.
 """
 
 import functools
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from cue_jax.functional.masking import fill, floats, norm, ratio
+from cue_jax.functional.experts import Expert, apply_expert, fit_expert
+from cue_jax.functional.masking import fill, floats
 
-_PENALTIES = tuple(10 ** (power / 2) for power in range(-4, 5))
-# Each dimension is divided by its deviation plus this share of the mean one, so that a flat one is not blown up.
-_DEVIATION_FLOOR = 0.3
 # The standard deviations of the priors on an expert's weight, and on the logits' weight and each class's bias.
 _EXPERT_PRIOR = 10.0
 _PRIOR = 1.0
@@ -26,9 +24,6 @@ _MOST_NEWTON_STEPS = 50
 _SHORTEST_STEP = 1e-6
 # A step that gains less than this share of the loss is near float32's noise.
 _LEAST_GAIN = 1e-6
-
-# The rows that are worked on at a time, which bounds the memory.
-_BLOCK = 4096
 
 _einsum = functools.partial(jnp.einsum, precision="highest")
 
@@ -65,18 +60,11 @@ def fit_probe(
     if logits.ndim != 2 or labels.shape != logits.shape[:1]:
         raise ValueError(f"Expected shapes (rows, classes) and (rows,), got {logits.shape} and {labels.shape}.")
     where = jnp.ones(len(labels), bool) if where is None else jnp.asarray(where, bool)
-    return fit_grouped_probe(logits, features, labels, where, group_size=1)
-
-
-def fit_grouped_probe(
-    logits: Array, features: Mapping[str, ArrayLike], labels: Array, where: Array, group_size: int
-) -> dict[str, Array]:
-    """`fit_probe` for rows that are left out `group_size` at a time, in their order."""
     targets = jax.nn.one_hot(labels, logits.shape[1], dtype=bool)
     # One call for each feature, so that outside `jit` only one is on the device at a time.
-    experts = {name: fit_expert(logits, values, targets, where, group_size) for name, values in features.items()}
+    experts = {name: fit_expert(logits, values, targets, where) for name, values in features.items()}
     is_multiple_choice = any(jnp.shape(values)[1:-1] not in ((), (1,)) for values in features.values())
-    return _stack_experts(logits, experts, labels, where, has_bias=not is_multiple_choice)
+    return stack_experts(logits, experts, labels, where, has_bias=not is_multiple_choice)
 
 
 def apply_probe(weights: Mapping[str, ArrayLike], logits: ArrayLike, features: Mapping[str, ArrayLike]) -> Array:
@@ -100,106 +88,15 @@ def apply_probe(weights: Mapping[str, ArrayLike], logits: ArrayLike, features: M
     result = weights["logit_weight"] * logits + jnp.asarray(weights["bias"])[None]
     names = [key.removesuffix(".kernel") for key in weights if key.endswith(".kernel")]
     for name in names:
-        expert = {part: jnp.asarray(weights[f"{name}.{part}"]) for part in ("centre", "scale", "kernel", "intercept")}
-        inputs = _standardised(_by_choice(features[name], logits), expert["centre"], expert["scale"])
-        scores = _einsum("rcw,wo->rco", inputs, expert["kernel"]) + expert["intercept"][None, None]
-        result += scores.reshape(logits.shape)
+        parts = [key for key in weights if key.rpartition(".")[0] == name]
+        expert = {key.rpartition(".")[2]: jnp.asarray(weights[key]) for key in parts}
+        result += apply_expert(expert, logits, features[name])
     return result
 
 
-@functools.partial(jax.jit, static_argnames="group_size")
-def fit_expert(
-    logits: Array, values: ArrayLike, targets: Array, where: Array, group_size: int = 1
-) -> tuple[dict[str, Array], Array]:
-    """The ridge regression with the least leave-one-out error, and each row's leave-one-out scores.
-
-    Rows are left out `group_size` at a time. That is a power of two, which divides their number.
-    """
-    values = jax.lax.stop_gradient(_by_choice(values, logits))
-    count = jnp.maximum(where.sum(), 1)
-    choices = values.shape[1]
-    targets = targets.astype(values.dtype).reshape(len(logits), choices, -1)
-    rows = _Rows(values, targets, where)
-
-    def mean_of(function: Callable[[Array], Array]) -> Array:
-        total = _sum_over_blocks(lambda block: fill(function(block.values), block.where).sum((0, 1)), rows)
-        return total / (count * choices)
-
-    centre = mean_of(lambda vectors: vectors)
-    deviation = jnp.sqrt(mean_of(lambda vectors: jnp.square(vectors - centre[None, None])))
-    scale = ratio(1, deviation + _DEVIATION_FLOOR * deviation.mean())
-    input_mean = mean_of(lambda vectors: _standardised(vectors, centre, scale))
-    target_mean = fill(targets, where).sum((0, 1)) / (count * choices)
-
-    def centred(block: _Rows) -> tuple[Array, Array]:
-        # The intercept has to be part of what is left out: centred rows sum to 0, so with balanced classes the
-        # others would give a row's label away. A question's choices have an intercept of their own, which cancels.
-        inputs = _standardised(block.values, centre, scale)
-        inputs -= inputs.mean(1, keepdims=True) if choices > 1 else input_mean[None, None]
-        return fill(inputs, block.where), fill(block.targets - target_mean[None, None], block.where)
-
-    def products(block: _Rows) -> tuple[Array, Array]:
-        inputs, outputs = centred(block)
-        return _einsum("rcv,rcw->vw", inputs, inputs), _einsum("rcw,rco->wo", inputs, outputs)
-
-    # One eigendecomposition solves the regression for every penalty, in the eigenvectors' basis.
-    gram, correlations = _sum_over_blocks(products, rows)
-    eigenvalues, basis = jnp.linalg.eigh(gram)
-    inverses = 1 / (jnp.maximum(eigenvalues, 0)[None] + jnp.array(_PENALTIES, gram.dtype)[:, None])
-    kernels = inverses[..., None] * _einsum("vw,vo->wo", basis, correlations)[None]
-
-    def left_out_errors(penalties: Array, block: _Rows) -> Array:
-        """Each row's error with its group left out: (I − H)⁻¹ times the fitted errors, for its block H of the hat."""
-        inputs, outputs = centred(block)
-        # All that is left out together lies along one axis: a group's rows, and each row's choices.
-        together = group_size * choices
-        rotated = _einsum("rcv,vw->rcw", inputs, basis).reshape(-1, together, len(basis))
-        outputs = outputs.reshape(len(rotated), 1, together, -1)
-        errors = outputs - _einsum("gtw,pwo->gpto", rotated, kernels[penalties])
-        if together == 1:
-            leverages = _einsum("gtw,pw->gpt", jnp.square(rotated), inverses[penalties])[..., None]
-            return ratio(errors, 1 - leverages - 1 / count)
-
-        hat = _einsum("gtw,pw,guw->gptu", rotated, inverses[penalties], rotated)
-        if choices == 1:
-            is_row = block.where.reshape(-1, 1, together)
-            hat += (is_row[..., :, None] & is_row[..., None, :]) / count
-        errors = jnp.linalg.solve(jnp.eye(together, dtype=gram.dtype)[None, None] - hat, errors)
-        by_row = errors.reshape(len(errors), len(penalties), group_size, choices, -1).swapaxes(1, 2)
-        return by_row.reshape(len(inputs), len(penalties), choices, -1)
-
-    def squared_errors(block: _Rows) -> Array:
-        errors = left_out_errors(jnp.arange(len(_PENALTIES)), block)
-        return jnp.square(errors).sum((2, 3)).sum(0)
-
-    best = _sum_over_blocks(squared_errors, rows).argmin()
-    errors = _map_over_blocks(functools.partial(left_out_errors, best[None]), rows)
-    kernel = _einsum("vw,wo->vo", basis, kernels[best])
-    intercept = target_mean - _einsum("w,wo->o", input_mean, kernel)
-    # In multiple choice the intercept cancels.
-    intercept *= 1 if choices == 1 else 0
-    expert = {"centre": centre, "scale": scale, "kernel": kernel, "intercept": intercept}
-    return expert, (targets - errors[:, 0]).reshape(logits.shape)
-
-
-def _by_choice(values: ArrayLike, logits: Array) -> Array:
-    """A feature in the shape (rows, choices, width), with one choice unless the task is multiple choice."""
-    values = floats(values)
-    rows, classes = logits.shape[:1], logits.shape[1:]
-    if values.ndim < 2 or values.shape[:1] != rows or values.shape[1:-1] not in ((), (1,), classes):
-        raise ValueError(f"With logits of shape {logits.shape}, a feature cannot have shape {values.shape}.")
-    return values[:, None] if values.ndim == 2 else values
-
-
-def _standardised(values: Array, centre: Array, scale: Array) -> Array:
-    """The vectors centred and scaled by dimension, and then brought to length 1."""
-    scaled = (values - centre[None, None]) * scale[None, None]
-    return scaled * ratio(1, norm(scaled))[..., None]
-
-
 @functools.partial(jax.jit, static_argnames="has_bias")
-def _stack_experts(
-    logits: Array, experts: dict[str, tuple[dict[str, Array], Array]], labels: Array, where: Array, *, has_bias: bool
+def stack_experts(
+    logits: Array, experts: Mapping[str, Expert], labels: Array, where: Array, *, has_bias: bool
 ) -> dict[str, Array]:
     """The probe's weights, with each expert's weight folded into it. No bias is one 0, which suits any choices."""
     left_out_scores = [scores for _, scores in experts.values()]
@@ -212,8 +109,7 @@ def _stack_experts(
     weights = {"logit_weight": mixture[0]}
     weights["bias"] = mixture[len(scores) :] if has_bias else jnp.zeros(1, scores.dtype)
     for term, (name, (expert, _)) in enumerate(experts.items(), 1):
-        weights[f"{name}.centre"] = expert["centre"]
-        weights[f"{name}.scale"] = expert["scale"]
+        weights |= {f"{name}.{part}": values for part, values in expert.items()}
         weights[f"{name}.kernel"] = mixture[term] * expert["kernel"]
         weights[f"{name}.intercept"] = mixture[term] * expert["intercept"]
     return weights
@@ -300,43 +196,3 @@ def _fit_mixture(scores: Array, labels: Array, where: Array, means: Array, devia
     loss_at_origin = jnp.square(means / deviations).sum() / 2 + where.sum() * math.log(scores.shape[-1])
     start = _NewtonState(jnp.int32(0), origin, loss_at_origin, jnp.bool_(True))
     return jax.lax.while_loop(goes_on, newton_step, start).point
-
-
-class _Rows(NamedTuple):
-    """The rows of an expert's regression, or a block of them."""
-
-    values: Array
-    targets: Array
-    where: Array
-
-
-def _sum_over_blocks(function: Callable[[_Rows], Any], rows: _Rows) -> Any:
-    """The total over blocks of a function that gives a tree of sums over a block's rows."""
-    starts, last_block = _cut_into_blocks(rows)
-    if not len(starts):
-        return function(last_block)
-
-    def add_block(total: Any, start: Array) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, function(_block_at(rows, start))), None
-
-    total, _ = jax.lax.scan(add_block, function(last_block), starts)
-    return total
-
-
-def _map_over_blocks(function: Callable[[_Rows], Array], rows: _Rows) -> Array:
-    """The joined results of a function that gives an entry for each of a block's rows."""
-    starts, last_block = _cut_into_blocks(rows)
-    if not len(starts):
-        return function(last_block)
-    by_block = jax.lax.map(lambda start: function(_block_at(rows, start)), starts)
-    return jnp.concatenate([by_block.reshape(-1, *by_block.shape[2:]), function(last_block)])
-
-
-def _cut_into_blocks(rows: _Rows) -> tuple[Array, _Rows]:
-    """Where each block but the last starts, and the last, which may be shorter."""
-    last_start = max(len(rows.values) - 1, 0) // _BLOCK * _BLOCK
-    return jnp.arange(0, last_start, _BLOCK), jax.tree.map(lambda array: array[last_start:], rows)
-
-
-def _block_at(rows: _Rows, start: Array) -> _Rows:
-    return jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, _BLOCK), rows)

@@ -43,6 +43,10 @@ def dropout_passes(
 ) -> np.ndarray:
     """Probabilities of shape (examples, passes, classes)."""
     require_one_label(network.checkpoint.link, "MC dropout")
+    require(
+        not network.checkpoint.is_zero_shot,
+        f"MC dropout runs a model's own head, and that of {network.checkpoint.name} only knows the classes' names.",
+    )
     classifier = _with_rate(network.classifier, settings.rate)
     inference = None if settings.head_only else Inference(classifier.encoder, network.inference.devices)
     pass_seeds = np.random.default_rng(seed).integers(2**31, size=settings.passes).tolist()

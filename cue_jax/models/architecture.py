@@ -31,8 +31,13 @@ ACTIVATION_KEYS = ("sentence_transformers", "sbert_ce_default_activation_functio
 HEAD_KEYS = ("id2label", "label2id", "num_labels", "problem_type", "finetuning_task", *ACTIVATION_KEYS)
 # A key of cue_jax's: read the tokenizer's files with transformers' classes, even if they name custom code.
 STOCK_TOKENIZER = "cue_jax_stock_tokenizer"
+# Another, for an encoder with a cosine head. Its value is the pooling.
+COSINE_HEAD = "cue_jax_cosine_head"
+# It is true while that head's vectors are those of the classes' names.
+ZERO_SHOT = "cue_jax_zero_shot"
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Pooling = Literal["first", "mean"]
 
 
 class ModelConfig(Schema):
@@ -44,6 +49,7 @@ class ModelConfig(Schema):
     num_labels: int = Field(2, ge=0)
     problem_type: str | None = None
     auto_map: dict[str, object] | None = None
+    cue_jax_cosine_head: Pooling | None = None
     initializer_range: float = Field(0.02, ge=0)
     vocab_size: PositiveInt
     max_position_embeddings: PositiveInt
@@ -111,8 +117,10 @@ class Architecture:
     head_dropout: float
     head_input_dropout: float | None = None
     # What the head reads: the last state of the first token, or the mean of all the tokens' last states.
-    pooling: Literal["first", "mean"] = "first"
+    pooling: Pooling = "first"
     link: Link = SOFTMAX
+    # Whether the head has no dense layer, and scores each class by the cosine to a vector of its own.
+    cosine_head: bool = False
     head_activation: str = "tanh"
     head_bias: bool = True
     head_norm: bool = False

@@ -5,6 +5,7 @@ import functools
 from flax import nnx
 from jaxtyping import Array, Float
 
+from cue_jax.functional.masking import unit
 from cue_jax.models.architecture import ACTIVATIONS, Architecture
 from cue_jax.models.encoder import Encoder
 from cue_jax.models.inputs import Batch
@@ -14,6 +15,9 @@ from cue_jax.models.layers.parts import INITIALIZER, POOL_SITE, PRECISION, SCORE
 Features = Float[Array, "examples choices width"]
 Logits = Float[Array, "examples classes"]
 
+# A cosine head's logit is this many times the cosine.
+COSINE_SCALE = 20.0
+
 
 class Head(nnx.Module):
     """Scores every class of one text or, with one output, every choice of a question."""
@@ -21,12 +25,15 @@ class Head(nnx.Module):
     def __init__(self, architecture: Architecture, outputs: int, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
         linear = functools.partial(nnx.Linear, precision=PRECISION, kernel_init=INITIALIZER, rngs=rngs)
-        self.dense = linear(architecture.width, architecture.width, use_bias=architecture.head_bias)
-        self.norm = norm(architecture.width, architecture, rngs) if architecture.head_norm else None
-        self.output = linear(architecture.width, outputs)
+        width = architecture.width
+        self.dense = None if architecture.cosine_head else linear(width, width, use_bias=architecture.head_bias)
+        self.norm = norm(width, architecture, rngs) if architecture.head_norm else None
+        self.output = linear(width, outputs)
 
     def pool(self, features: Features, key: Key = None) -> Features:
         settings = self.architecture
+        if self.dense is None:
+            return COSINE_SCALE * unit(features)
         features = dropout(features, settings.head_input_dropout, key, POOL_SITE)
         pooled = ACTIVATIONS[settings.head_activation](self.dense(features))
         return pooled if self.norm is None else self.norm(pooled)

@@ -32,6 +32,21 @@ class Network:
     def __post_init__(self) -> None:
         require(self.dtype in ("float32", "bfloat16"), f"dtype must be float32 or bfloat16, not {self.dtype!r}.")
 
+    def with_classifier(self, classifier: Classifier) -> "Network":
+        """The network with weights that are not in its checkpoint's folder."""
+        network = dataclasses.replace(self)
+        vars(network).update(classifier=classifier, tokenizer=self.tokenizer, trained_on=self.trained_on)
+        return network
+
+    def trained(self, classifier: Classifier, fingerprints: np.ndarray) -> "Network":
+        """The network with the weights that the rows with these fingerprints have trained."""
+        network = self.with_classifier(classifier)
+        vars(network).update(
+            checkpoint=self.checkpoint.for_training(self.checkpoint.labels, self.checkpoint.link),
+            trained_on=np.union1d(self.trained_on, fingerprints),
+        )
+        return network
+
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds every part, as the folder may change or move. What lies on devices is made again."""
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

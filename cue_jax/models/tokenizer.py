@@ -22,6 +22,7 @@ from pydantic import Field
 
 from cue_jax import files
 from cue_jax.errors import InputError, cause_of, require
+from cue_jax.models import prompts
 from cue_jax.models.architecture import STOCK_TOKENIZER
 from cue_jax.models.inputs import Texts
 from cue_jax.models.loading import sentence_transformers
@@ -157,6 +158,10 @@ class Tokenizer:
         )
         return tokenizer
 
+    @property
+    def unknown_id(self) -> int | None:
+        return self._backend.token_to_id(self._saved.settings.get("unk_token", ""))
+
     def save(self, folder: epath.Path) -> None:
         self._saved.save(folder)
 
@@ -176,7 +181,7 @@ class Tokenizer:
     def spans(self, examples: Sequence[Texts]) -> Iterator[TokenSpan]:
         """Where each token came from, in order."""
         choices = max(len(examples[0]) - 1, 1)
-        unknown_id = self._backend.token_to_id(self._saved.settings.get("unk_token", ""))
+        unknown_id = self.unknown_id
         sequences = _sequences(examples)
         shortened = [tuple(map(self._shortened, texts)) for texts in sequences]
         for number, encoding in enumerate(self._backend.encode_batch(_unwrapped(shortened))):
@@ -288,6 +293,10 @@ def _read_files(checkpoint: Checkpoint) -> TokenizerFiles:
         saved = _rebuilt_by_transformers(folder, checkpoint.name, settings.get("tokenizer_class"))
     if length := sentence_transformers.max_length(checkpoint.named_folder):
         saved = saved.with_settings({"model_max_length": length})
+    if checkpoint.lowercases:
+        saved = saved._replace(definition=prompts.lowercasing(saved.definition))
+    if checkpoint.prompt:
+        saved = saved._replace(definition=prompts.prompted(saved.definition, checkpoint.prompt))
     return saved.with_settings(checkpoint.tokenizer_overrides)
 
 

@@ -149,7 +149,7 @@ class Predictor:
 
 def _require_finished_model(run: epath.Path, name: str) -> None:
     made_by = run_folder.read_versioned(run / run_folder.MANIFEST, run_folder.Manifest).command
-    require(made_by in ("train", "calibrate"), f"{name} holds the output of `{made_by}`, not a model.")
+    require(made_by in ("fit", "train", "calibrate"), f"{name} holds the output of `{made_by}`, not a model.")
     require(
         (run / run_folder.CALIBRATION).exists(),
         f"{name} is an unfinished run. Its `{made_by}` command, run again, finishes it.",

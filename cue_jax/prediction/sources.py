@@ -89,6 +89,7 @@ class NetworkSource(Source):
             texts_per_row=len(examples.texts[0]),
             max_length=self.network.tokenizer.max_length,
             spreads_leftover=examples.link == SOFTMAX,
+            zero_shot=self.network.checkpoint.is_zero_shot,
         )
 
     def evidence(self, examples: Examples, features: Sequence[str] = FEATURES) -> LabelledEvidence:
@@ -97,6 +98,10 @@ class NetworkSource(Source):
 
     def identity(self, conventions: Conventions) -> dict[str, str]:
         return identity.of_network(self.network, conventions) | {"dtype": self.network.dtype}
+
+    def encoder_identity(self) -> dict[str, str]:
+        """The same without the head, which may be computed, and so differ in its rounding from machine to machine."""
+        return identity.of_encoder(self.network) | {"dtype": self.network.dtype}
 
 
 @dataclasses.dataclass
@@ -155,14 +160,26 @@ def read_for_model(
         predictor.network.load()
 
     classes = named_classes(predictor.calibration.classes, reading.label_map) if checkpoint.labels else None
+    examples = read_examples(data, labels, reading, checkpoint.link, classes, labels_name)
+    predictor.warn_of_other_shape(examples.texts[0], examples.source)
+    predictor.network.require_shape(examples.texts[0])
+    return examples
+
+
+def read_examples(
+    data: Rows,
+    labels: Any,
+    reading: ReadOptions,
+    link: Link,
+    classes: Sequence[str] | None = None,
+    labels_name: str = "`labels`",
+) -> Examples:
+    """Labelled rows with their groups. Without `classes`, the labels name them."""
     table = open_table(data, reading, labelled=labels is None, classes=classes or ())
     if labels is not None:
         table = memory.with_labels(table, labels, labels_name)
         reading = dataclasses.replace(reading, label_column=memory.GIVEN_LABELS)
-    examples = READERS[checkpoint.link](table, reading, classes)
-    predictor.warn_of_other_shape(examples.texts[0], examples.source)
-    predictor.network.require_shape(examples.texts[0])
-    return with_groups(examples, reading)
+    return with_groups(READERS[link](table, reading, classes), reading)
 
 
 def usable_for_calibration(examples: Examples, source: Source) -> Examples:
@@ -176,7 +193,7 @@ def usable_for_calibration(examples: Examples, source: Source) -> Examples:
     )
     examples = without_training_rows(examples, seen)
     if problem := only_one_class(examples):
-        raise InputError(f"{problem} A calibration needs rows of two classes or more.")
+        raise InputError(f"{problem} It takes rows of two classes or more.")
     say_what_rows_are_worth(examples)
     return examples
 

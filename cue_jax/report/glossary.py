@@ -11,11 +11,13 @@ _TITLES = {
     "ood_temperature": "Temperature fitted out of domain",
     "matrix": "Matrix scaling",
     "probe": "Layer probe",
+    "curved": "Curved probe",
     "cue": "CUE",
     "cue_released": "CUE, released recipe",
     "bayesian": "Bayesian plug-in",
     "mc_dropout": "MC dropout",
 }
+_ZERO_SHOT_TITLES = {"raw": "Class names alone", "temperature": "Class names, scaled"}
 
 
 class Glossary(NamedTuple):
@@ -44,6 +46,7 @@ SINGLE_LABEL = Glossary(
         "temperature": "temperature scaling",
         "matrix": "matrix scaling",
         "probe": "the layer probe",
+        "curved": "the curved probe",
         "bayesian": "the Bayesian plug-in",
     },
     metrics={
@@ -67,7 +70,12 @@ SINGLE_LABEL = Glossary(
 
 MULTI_LABEL = Glossary(
     titles=_TITLES | {"matrix": "Per-label scaling"},
-    names={"temperature": "one temperature", "matrix": "per-label scaling", "probe": "the layer probe"},
+    names={
+        "temperature": "one temperature",
+        "matrix": "per-label scaling",
+        "probe": "the layer probe",
+        "curved": "the curved probe",
+    },
     metrics={
         "nll": ("Log loss (NLL)", "punishes confident errors; a mean over rows and labels; lower is better"),
         "brier": ("Brier score", "the squared error of a label's probability; lower is better"),
@@ -82,5 +90,8 @@ MULTI_LABEL = Glossary(
 )
 
 
-def glossary_of(link: Link) -> Glossary:
-    return MULTI_LABEL if link == SIGMOID else SINGLE_LABEL
+def glossary_of(link: Link, *, zero_shot: bool = False) -> Glossary:
+    glossary = MULTI_LABEL if link == SIGMOID else SINGLE_LABEL
+    if zero_shot:
+        return glossary._replace(titles={**glossary.titles, **_ZERO_SHOT_TITLES})
+    return glossary

@@ -19,6 +19,7 @@ _SHOWN = 10
 _MIN_EXPLAINED = 5
 _MAX_EXPLAINED = 200
 _MAX_CHARACTERS = 10_000
+_MAX_SHARE_OF_CHARACTERS = 0.03
 
 
 class ConfidentError(NamedTuple):
@@ -94,7 +95,9 @@ def _least_sure(predictor: Predictor, outputs: Outputs) -> list[Doubt]:
     confidence = options.max(-1).min(-1)
     rows = np.argsort(confidence, kind="stable")[:_MAX_EXPLAINED]
     lengths = [sum(map(len, examples.texts[row])) for row in rows]
-    is_worth_it = (np.cumsum(lengths) <= _MAX_CHARACTERS) & (confidence[rows] < SURE)
+    characters = sum(len(text) for texts in examples.texts for text in texts)
+    budget = min(_MAX_CHARACTERS, _MAX_SHARE_OF_CHARACTERS * characters)
+    is_worth_it = (np.cumsum(lengths) <= budget) & (confidence[rows] < SURE)
     rows = rows[: max(int(is_worth_it.sum()), _MIN_EXPLAINED)]
 
     questions = options[rows].max(-1).argmin(-1)

@@ -26,8 +26,8 @@ def multi_label_verdict(test: MultiLabelSplit, calibration: Calibration, not_hel
     no_rule = calibration.rule(FalseNegativeControl)
     findings: list[Finding | None] = [
         related_rows(test),
-        _calibrator(test, calibration.method),
-        _f1(test, calibration.method),
+        None if calibration.zero_shot else _calibrator(test, calibration.method),
+        _f1(test, calibration),
     ]
     if yes_rule is not None:
         findings.append(_false_discoveries(test, yes_rule, held_out=yes_rule.key not in not_held_out))
@@ -75,10 +75,10 @@ def _calibrator(test: MultiLabelSplit, method: str) -> Finding:
     return Finding("calibrator_no_clear_gain", f"{subject} does not clearly beat {against}", detail, figures)
 
 
-def _f1(test: MultiLabelSplit, method: str) -> Finding:
-    raw, in_use, by_label = test.methods[RAW], test.methods[method], test.by_class
+def _f1(test: MultiLabelSplit, calibration: Calibration) -> Finding:
+    raw, in_use, by_label = test.methods[RAW], test.methods[calibration.method], test.by_class
     detail = f"That takes every label above 50% as given, on {test.n:,} rows."
-    if in_use.labels_kept != 1:
+    if in_use.labels_kept != 1 and not calibration.zero_shot:
         detail += f" Uncalibrated, they are {raw.micro_f1:.3f} and {raw.macro_f1:.3f}."
     never_found = [name for name, measured in by_label.items() if measured.recall == 0]
     never_found.sort(key=lambda name: -by_label[name].rows)

@@ -9,6 +9,7 @@ from cue_jax.explanation.explanations import TEMPLATE_FUNCTIONS
 from cue_jax.metrics.single_label import ClassMetrics
 from cue_jax.models.links import SIGMOID
 from cue_jax.rendering import render
+from cue_jax.report.fit_verdict import fit_verdict
 from cue_jax.report.glossary import glossary_of
 from cue_jax.report.highlights import Highlights
 from cue_jax.report.multi_label_verdict import multi_label_verdict
@@ -23,8 +24,10 @@ def verdict_of(metrics: RunMetrics) -> list[Finding]:
     """The findings on the run's test split."""
     test = metrics.splits["test"]
     if isinstance(test, MultiLabelSplit):
-        return multi_label_verdict(test, metrics.calibration, metrics.not_held_out)
-    return single_label_verdict(test, metrics.calibration, metrics.not_held_out)
+        findings = multi_label_verdict(test, metrics.calibration, metrics.not_held_out)
+    else:
+        findings = single_label_verdict(test, metrics.calibration, metrics.not_held_out)
+    return findings if metrics.fit is None else findings + fit_verdict(metrics.fit, metrics.calibration)
 
 
 def report_page(metrics: RunMetrics, highlights: Highlights) -> str:
@@ -56,7 +59,7 @@ def _page(template: str, metrics: RunMetrics, **values: object) -> str:
         template,
         metrics=metrics,
         calibration=calibration,
-        glossary=glossary_of(calibration.link),
+        glossary=glossary_of(calibration.link, zero_shot=calibration.zero_shot),
         verdict=verdict_of(metrics),
         warnings=[*(warning.message for warning in calibration.warnings), *metrics.warnings],
         **values,

@@ -31,14 +31,12 @@ def single_label_verdict(
     test: SingleLabelSplit, calibration: Calibration, not_held_out: Sequence[str]
 ) -> list[Finding]:
     """The findings on a split. `not_held_out` has the keys of the rules that its rows set."""
-    findings = [
-        related_rows(test),
-        _overconfidence(test),
-        _calibrator(test, calibration),
-        _changed_labels(test, calibration.method),
-        _selective_risk(test, calibration, not_held_out),
-        _classes_above_limits(test, calibration),
-    ]
+    findings = [related_rows(test)]
+    if calibration.zero_shot:
+        findings.append(_accuracy(test, calibration.method))
+    else:
+        findings += [_overconfidence(test), _calibrator(test, calibration), _changed_labels(test, calibration.method)]
+    findings += [_selective_risk(test, calibration, not_held_out), _classes_above_limits(test, calibration)]
     # A sample of answers lacks the rows that these two are about.
     if not test.answers_only:
         findings += [_neglected_classes(test, calibration), ood_finding(test, calibration)]
@@ -85,6 +83,18 @@ def worst_first(by_class: Mapping[str, ClassMetrics]) -> list[str]:
         return measured.rows == 0, measured.served or 0, -measured.rows
 
     return sorted(by_class, key=rank)
+
+
+def _accuracy(test: SingleLabelSplit, method: str) -> Finding:
+    """For a classifier that its calibrator made, where the raw logits are of no interest."""
+    in_use = test.methods[method]
+    return Finding(
+        "accuracy",
+        f"Right on {percent(in_use.accuracy)} of {test.n:,} rows",
+        f"Each was scored by a fit that had not seen it. The mean gap between confidence and accuracy is "
+        f"{percent(in_use.ece)}. {_noise_floor(in_use)}",
+        {"accuracy": in_use.accuracy},
+    )
 
 
 def _overconfidence(test: SingleLabelSplit) -> Finding:
@@ -308,9 +318,10 @@ def _neglected_classes(test: SingleLabelSplit, calibration: Calibration) -> Find
 
     sentences = []
     if never_predicted:
+        weights = "" if calibration.zero_shot else f", or {flag('--class-weights')} in {command('train')},"
         sentences.append(
-            f"No row is predicted as {listing(map(repr, never_predicted), 6)}. More training rows of those, or "
-            f"{flag('--class-weights')} in {command('train')}, may help."
+            f"No row is predicted as {listing(map(repr, never_predicted), 6)}. More training rows of those{weights} "
+            "may help."
         )
     if never_answered:
         sentences.append(f"Every row predicted as {listing(map(repr, never_answered), 6)} abstains.")

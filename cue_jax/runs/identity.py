@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 
@@ -24,7 +25,7 @@ from cue_jax.models.loading import lora, tensor_files, weights
 from cue_jax.models.loading.checkpoint import Checkpoint
 from cue_jax.models.network import Network
 from cue_jax.records import Json
-from cue_jax.runs.migrations import Conventions, migrated_calibration
+from cue_jax.runs.migrations import CURRENT, Conventions, migrated_calibration
 
 # JSON values by name. They are only ever compared, or shown where they differ.
 Identity = dict[str, object]
@@ -72,6 +73,13 @@ def of_network(network: Network, conventions: Conventions) -> dict[str, str]:
         "model_config": _config_hash(checkpoint.for_labels(()).config),
         "tokenizer": _hash([tokenizer.standalone(), str(tokenizer.has_segments)]),
     }
+
+
+def of_encoder(network: Network) -> dict[str, str]:
+    """The hashes of a model in memory, but for its head's weights."""
+    headless = jax.tree.map(lambda weight: weight, network.classifier)
+    del headless.head
+    return of_network(network.with_classifier(headless), CURRENT)
 
 
 def of_settings(settings: Settings, data: str) -> Identity:

@@ -6,6 +6,7 @@ the tokenizer's own settings, and leaves the model's training rows out of its ca
 Format 5 follows, or refuses, every setting of a checkpoint that changes its logits. It hashes the whole model and
 records the files that it writes. Its calibration has its settings and seed, and tags each rule and warning.
 It groups near-copies, may be cross-fitted, and spreads the probability that a row of saved logits leaves over.
+Its model may have a cosine head.
 """
 
 import dataclasses
@@ -27,10 +28,17 @@ _ADDED_TO_CALIBRATION: Json = {
     "choice": {},
     "cross_fitted": False,
     "spreads_leftover": False,
+    "zero_shot": False,
     **dict.fromkeys(("novelty", "kept_rows", "unfamiliar", "yes", "no")),
 }
 _ADDED_TO_GUARANTEES = {"per_class": False, "class_risk": None, "unfamiliar": "auto"}
-_ADDED_TO_CONFIG = {"calibrator": AUTO, "class_weights": None, "multi_label": False}
+_ADDED_TO_CONFIG = {
+    "calibrator": AUTO,
+    "class_weights": None,
+    "multi_label": False,
+    "cosine_head": False,
+    "min_steps": 0,
+}
 
 RULE_KINDS_OF_FORMAT_4 = {
     "unfamiliar": "ood_rejection",

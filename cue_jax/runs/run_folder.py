@@ -69,7 +69,7 @@ Stored = TypeVar("Stored")
 class Manifest(Schema):
     """What is read again of `run.json`."""
 
-    command: Literal["train", "calibrate", "evaluate", "sweep", "compare"]
+    command: Literal["fit", "train", "calibrate", "evaluate", "sweep", "compare"]
     identity: Identity
     # Of each hub repository that the model came from.
     commits: dict[str, str] = Field(default_factory=dict)

@@ -70,6 +70,7 @@ class CalibrationRecord(Record, extra="allow", allow_inf_nan=False):
     choice: dict[str, float]
     cross_fitted: bool
     spreads_leftover: bool
+    zero_shot: bool = False
     temperature: StoredTemperature | None
     ood_temperature: StoredTemperature | None
     plugin: _PluginRecord | None
@@ -118,6 +119,7 @@ def calibration_json(calibration: Calibration) -> Json:
         "choice": dict(calibration.choice),
         "cross_fitted": calibration.cross_fitted,
         "spreads_leftover": calibration.spreads_leftover,
+        "zero_shot": calibration.zero_shot,
         **{kind.key: None for kind in RULES},
         **{rule.key: rule.to_json() for rule in calibration.rules},
         "max_length": calibration.max_length,
@@ -170,6 +172,7 @@ def load_calibration(folder: epath.Path, model_classes: Sequence[str] = ()) -> C
         choice=record.choice,
         cross_fitted=record.cross_fitted,
         spreads_leftover=record.spreads_leftover,
+        zero_shot=record.zero_shot,
         detector=detector,
         rules=_load_rules(record, path),
         kept=kept,

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt
 
 from cue_jax.calibration.calibrators.base import RAW
 from cue_jax.calibration.fitted import Calibration
+from cue_jax.calibration.learning_curve import LearningCurve
 from cue_jax.calibration.measurement import MultiLabelSplit, Outputs, SingleLabelSplit
 from cue_jax.data.examples import Examples
 from cue_jax.data.formats.json import records
@@ -31,6 +32,29 @@ from cue_jax.runs.stored_calibration import calibration_json
 _LOGITS_PREFIX = "logits/"
 
 
+class FinetuningTrial(Record):
+    """How the fine-tuned encoder did beside the frozen one, on rows that trained neither's scores."""
+
+    kept: bool
+    # Whether `finetune=True` decided that, and not the figures.
+    forced: bool
+    training_rows: int
+    held_out_rows: int
+    frozen_accuracy: float
+    frozen_nll: float
+    accuracy: float
+    nll: float
+
+
+class FitSummary(Record):
+    """What `fit` tried."""
+
+    finetuning: FinetuningTrial | None
+    # Why there was no trial.
+    untried: Literal["turned_off", "too_few_rows"] | None
+    learning_curve: LearningCurve | None
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunMetrics:
     """What `metrics.json` holds."""
@@ -45,6 +69,7 @@ class RunMetrics:
     limits: Sequence[Record]
     # "test", and perhaps "ood".
     splits: Mapping[str, SingleLabelSplit | MultiLabelSplit]
+    fit: FitSummary | None = None
 
     def to_json(self) -> Json:
         content = {
@@ -56,6 +81,8 @@ class RunMetrics:
             "limits": [line.to_json() for line in self.limits],
             "splits": {name: split.to_json() for name, split in self.splits.items()},
         }
+        if self.fit is not None:
+            content["fit"] = self.fit.to_json()
         return run_folder.with_format(content)
 
 

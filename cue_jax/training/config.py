@@ -52,13 +52,17 @@ class Config:
     objective: Objective = dataclasses.field(default_factory=CrossEntropy)
     plugin: Plugin | None = None
     calibrator: str | Calibrator = "auto"
-    """auto, temperature, matrix, probe, or the plug-in's name. Only temperature is sure to change no label."""
+    """auto, temperature, matrix, probe, curved, or the plug-in's name. Only temperature is sure to change no label."""
     multi_label: bool = False
     """Give a row any number of labels, each with a probability of its own."""
     class_weights: str | None = None
     """For imbalanced data: 'balanced' gives every class the same weight in all, or name some, as in 'fraud=5'."""
+    cosine_head: bool = False
+    """Where the model needs a new head, start one at the classes' mean vectors. That suits a small file."""
     epochs: int = 3
     """The most passes over the training split."""
+    min_steps: int = 0
+    """On a small file, make more passes until there are this many updates, but no more than 20."""
     patience: int | None = 2
     """Stop after this many epochs without a better dev score."""
     keep: Literal["dev_loss", "dev_accuracy", "last"] = "dev_loss"
@@ -104,7 +108,8 @@ class Config:
             require(getattr(self, name) in allowed, f"{name} must be one of {', '.join(allowed)}.")
         require(self.batch_size % self.accumulation == 0, "accumulation must divide batch_size.")
         require(0 <= self.warmup < 1, "warmup must be at least 0 and below 1.")
-        require(self.weight_decay >= 0, "weight_decay must not be negative.")
+        for name in ("weight_decay", "min_steps"):
+            require(getattr(self, name) >= 0, f"{name} must not be negative.")
         require(self.max_length >= 8, "max_length must be at least 8.")
         require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")
 

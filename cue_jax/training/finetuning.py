@@ -1,6 +1,10 @@
 """Phase 1: trains the whole classifier with an objective."""
 
 import dataclasses
+import functools
+import logging
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -10,11 +14,14 @@ import optax
 from etils import epath
 from jax import Array
 
+from cue_jax.calibration.calibrators.base import Context
+from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.devices.mesh import Devices, to_host
 from cue_jax.methods.objective import CrossEntropy, PilotedObjective
 from cue_jax.methods.step import Loss, make_train_step
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.encoder import HEAD_INPUT
+from cue_jax.models.evidence import Evidence
 from cue_jax.models.inference import Inference, head_logits
 from cue_jax.models.inputs import Batch
 from cue_jax.models.links import are_right
@@ -24,6 +31,13 @@ from cue_jax.training import vocabulary
 from cue_jax.training.batches import TrainingPlan
 from cue_jax.training.config import Config
 from cue_jax.training.loop import Phase, Validation, fit
+
+logger = logging.getLogger(__name__)
+
+# More passes than this only teach a tiny file by heart.
+_MOST_EPOCHS_FOR_STEPS = 20
+# A fine-tune that has a rival is given this share of its epochs to pass it.
+_SHARE_TO_CATCH_UP = 0.4
 
 
 class Labelled(NamedTuple):
@@ -41,9 +55,19 @@ class State(NamedTuple):
 
 
 def finetune(
-    classifier: Classifier, train: Labelled, dev: Labelled, config: Config, folder: epath.Path, devices: Devices
+    classifier: Classifier,
+    train: Labelled,
+    dev: Labelled,
+    config: Config,
+    folder: epath.Path | None,
+    devices: Devices,
+    rival_loss: float | None = None,
 ) -> Classifier:
-    """The classifier after the epoch that `config.keep` asks for. An objective that needs a pilot run gets it first."""
+    """The classifier after the epoch that `config.keep` asks for. An objective that needs a pilot run gets it first.
+
+    With a `rival_loss` on dev, training stops early unless it soon has a lower one.
+    """
+    config = _with_enough_epochs(config, len(train.labels))
     _warn_of_accumulation(config)
     used_ids = np.union1d(train.tokenized.ids, dev.tokenized.ids)
     train = Labelled(train.tokenized.renumbered(used_ids), train.labels)
@@ -56,7 +80,9 @@ def finetune(
         groups, notes = config.objective.take_notes(pilot["logits"], train.labels)
 
     phase = finetune_phase(narrowed, train, config, devices, groups, notes)
-    phase = dataclasses.replace(phase, validate=lambda trained: _validate(trained, dev, config, devices))
+    validate = functools.partial(_validate, dev=dev, config=config, devices=devices, scales=rival_loss is not None)
+    gives_up = None if rival_loss is None else functools.partial(_is_behind, rival_loss, config.epochs)
+    phase = dataclasses.replace(phase, validate=validate, gives_up=gives_up)
     trained = fit(phase, folder, config.logging, devices)
     return vocabulary.widen(trained, classifier, used_ids)
 
@@ -73,6 +99,9 @@ def finetune_phase(
     plan = TrainingPlan(train.tokenized, config.batch_size, config.seed, groups=groups, parts=config.accumulation)
     updates = plan.steps_per_epoch // config.accumulation * config.epochs
     optimizer = make_optimizer(config, updates)
+    if classifier.architecture.cosine_head:
+        # Words that a small file lacks would be left behind by those that it has.
+        optimizer = optax.selective_transform(optimizer, freeze_mask=vocabulary.word_mask(classifier))
     train_step = make_train_step(config.objective, optimizer)
 
     def init() -> State:
@@ -149,16 +178,34 @@ def make_optimizer(config: Config, updates: int) -> optax.GradientTransformation
     return optimizer
 
 
-def _validate(classifier: Classifier, dev: Labelled, config: Config, devices: Devices) -> Validation:
+def _with_enough_epochs(config: Config, rows: int) -> Config:
+    needed = math.ceil(config.min_steps / math.ceil(rows / config.batch_size))
+    return dataclasses.replace(config, epochs=max(config.epochs, min(needed, _MOST_EPOCHS_FOR_STEPS)))
+
+
+def _is_behind(rival_loss: float, epochs: int, epoch: int, metrics: Mapping[str, float]) -> bool:
+    is_behind = _SHARE_TO_CATCH_UP * epochs <= epoch < epochs and metrics["dev_scaled_loss"] >= rival_loss
+    if is_behind:
+        logger.info("Stopping early, as the loss to beat is %.4f.", rival_loss)
+    return is_behind
+
+
+def _validate(classifier: Classifier, *, dev: Labelled, config: Config, devices: Devices, scales: bool) -> Validation:
+    """With `scales`, the metrics also have the loss at the best temperature."""
     features = Inference(classifier.encoder, devices).features(dev.tokenized)[HEAD_INPUT]
     logits = head_logits(to_host(classifier.head), features)
-    losses = classifier.architecture.link.log_losses(logits, dev.labels).mean(-1)
+    link = classifier.architecture.link
+    losses = link.log_losses(logits, dev.labels).mean(-1)
     class_weights = config.objective._class_weights
     row_weights = None if class_weights is None else np.array(class_weights)[dev.labels]
     loss = float(np.average(losses, weights=row_weights))
     accuracy = float(are_right(logits, dev.labels).mean())
     scores = {"dev_loss": loss, "dev_accuracy": -accuracy, "last": None}
-    return Validation({"dev_loss": loss, "dev_accuracy": accuracy}, scores[config.keep])
+    metrics = {"dev_loss": loss, "dev_accuracy": accuracy}
+    if scales:
+        fitted = Temperature().fit(Evidence(logits, {}), dev.labels, Context(config.seed, np.arange(len(logits))))
+        metrics["dev_scaled_loss"] = float(link.log_losses(logits / fitted["temperature"], dev.labels).mean())
+    return Validation(metrics, scores[config.keep])
 
 
 def _warn_of_accumulation(config: Config) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from etils import epath
@@ -17,6 +17,8 @@ from cue_jax.data.table import simplified
 from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
 from cue_jax.errors import require
+from cue_jax.models import cosine_head
+from cue_jax.models.classifier import Classifier
 from cue_jax.models.links import require_one_label
 from cue_jax.models.loading import hub, training_rows, weights
 from cue_jax.models.loading.checkpoint import Checkpoint
@@ -146,9 +148,33 @@ def _order_in_head(config: Config, checkpoint: Checkpoint, train: Examples) -> n
     return None
 
 
+def _starts_at_class_means(config: Config, checkpoint: Checkpoint, labels: Sequence[str]) -> bool:
+    """Whether the run starts a cosine head. A head that was trained for these labels is kept."""
+    is_trained = checkpoint.why_not_a_classifier() is None and not checkpoint.is_zero_shot
+    keeps_head = is_trained and (checkpoint.labels, checkpoint.link) == (tuple(labels), config._link)
+    return bool(labels) and not keeps_head and (config.cosine_head or checkpoint.has_cosine_head)
+
+
+def _at_class_means(config: Config, checkpoint: Checkpoint, train: Examples) -> Classifier:
+    encoder = Network(checkpoint, config.dtype, config.max_length)
+    zero_shot = cosine_head.at_class_names(encoder, rematerialize=config.rematerialize)
+    head_inputs = zero_shot.head_inputs(train.texts)
+    return cosine_head.at_class_means(zero_shot.classifier, head_inputs, train.labels, train.groups)
+
+
+def _with_stock_head(config: Config, checkpoint: Checkpoint, train: Examples) -> Classifier:
+    labels = () if train.multiple_choice else train.classes
+    bias = config._link.starting_bias(train.labels)
+    options = {"dtype": config.dtype, "rematerialize": config.rematerialize}
+    return weights.load_backbone(checkpoint, labels, config.seed, config._link, bias, **options)
+
+
 def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devices, conventions: Conventions) -> None:
     checkpoint = starting_checkpoint(config, conventions)
     labels = () if splits["train"].multiple_choice else splits["train"].classes
+    starts_at_means = _starts_at_class_means(config, checkpoint, labels)
+    if starts_at_means:
+        checkpoint = checkpoint.as_zero_shot(labels, config._link)
     tokenizer = Tokenizer.load(checkpoint, config.max_length)
     train = Labelled(tokenizer(splits["train"].texts), splits["train"].labels)
     dev = Labelled(tokenizer(splits["dev"].texts), splits["dev"].labels)
@@ -159,15 +185,8 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
         for name, split in (("train", train), ("dev", dev)):
             report_truncated(int(split.tokenized.truncated.sum()), len(split.labels), name, tokenizer.max_length)
         logger.info("Fine-tuning %s on %s examples, on %s.", config.model, f"{len(train.labels):,}", devices)
-        classifier = weights.load_backbone(
-            checkpoint,
-            labels,
-            config.seed,
-            config._link,
-            config._link.starting_bias(train.labels),
-            dtype=config.dtype,
-            rematerialize=config.rematerialize,
-        )
+        start = _at_class_means if starts_at_means else _with_stock_head
+        classifier = start(config, checkpoint, splits["train"])
         classifier = finetune(classifier, train, dev, config, folder, devices)
 
     def save() -> None:
@@ -175,7 +194,7 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
         with run_folder.writing_state(folder) as scratch:
             files.write_json(scratch / run_folder.WARNINGS, run_folder.with_format({"warnings": warnings}))
         with files.replacing(folder / run_folder.MODEL) as scratch:
-            weights.save_classifier(scratch, classifier, checkpoint.for_labels(labels, config._link))
+            weights.save_classifier(scratch, classifier, checkpoint.for_training(labels, config._link))
             tokenizer.save(scratch)
             training_rows.write(scratch, trained_on(config, splits["train"], conventions))
 

@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -61,6 +61,7 @@ class Phase:
         frozen: Arrays that every step reads and none changes.
         validate: Measures the result after each epoch.
         patience: Training ends after this many epochs without a better score.
+        gives_up: Says, from an epoch's number and its metrics, whether more training would be wasted.
     """
 
     name: str
@@ -75,6 +76,7 @@ class Phase:
     frozen: PyTree = None
     validate: Callable[[PyTree], Validation] | None = None
     patience: int | None = None
+    gives_up: Callable[[int, Mapping[str, float]], bool] | None = None
 
     @property
     def total_steps(self) -> int:
@@ -242,7 +244,7 @@ class _Loop:
         summary = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in metrics.items())
         logger.info("Epoch %d: %s.", epoch, summary)
         if score is None:
-            return False
+            return phase.gives_up is not None and phase.gives_up(epoch, metrics)
 
         if position.best_score is None or score < position.best_score:
             self.best = None  # Free the old copy first.

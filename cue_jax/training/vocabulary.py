@@ -27,6 +27,13 @@ def widen(trained: Classifier, original: Classifier, used: np.ndarray) -> Classi
     return _with_table(trained, table, original.encoder.uncounted_id)
 
 
+def word_mask(classifier: Classifier) -> Classifier:
+    """A tree of the classifier's shape that is true for the word embeddings alone."""
+    mask = jax.tree.map(lambda _: False, classifier)
+    mask.encoder.words.embedding.set_value(True)
+    return mask
+
+
 def _table(classifier: Classifier) -> np.ndarray:
     return np.asarray(classifier.encoder.words.embedding.get_value())
 

@@ -1,6 +1,5 @@
 """`cue-jax calibrate`: from a trained classifier and labelled rows to probabilities that can be trusted."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -14,7 +13,7 @@ from cue_jax.calibration.calibrators.base import Calibrator
 from cue_jax.calibration.calibrators.plugin import TrainedPlugin
 from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.labelled_evidence import LabelledEvidence
-from cue_jax.calibration.measurement import Outputs, decided_again, score
+from cue_jax.calibration.measurement import Outputs, score
 from cue_jax.calibration.model_selection import named_plugin
 from cue_jax.calibration.settings import Guarantees, Settings
 from cue_jax.data.labels import as_option
@@ -25,16 +24,15 @@ from cue_jax.methods.cue import CUE
 from cue_jax.methods.plugin import Plugin
 from cue_jax.metrics.label_order import warn_of_label_order
 from cue_jax.notices import keeping_warnings
-from cue_jax.prediction.predictor import Predictor
 from cue_jax.prediction.sources import read_labelled, usable_for_calibration
 from cue_jax.report import label_review
 from cue_jax.runs import identity, run_folder
-from cue_jax.runs.stored_calibration import finished_calibration, keep_calibration
+from cue_jax.runs.stored_calibration import finished_calibration
 from cue_jax.spelling import flag
 from cue_jax.training.plugins import trained_plugin
 from cue_jax.workflows.evaluate import earlier_results
 from cue_jax.workflows.new_rules import new_rules
-from cue_jax.workflows.reporting import report
+from cue_jax.workflows.reporting import kept_in, report_on_calibration_set
 
 
 @keeping_warnings()
@@ -70,8 +68,8 @@ def calibrate(
         logits: In place of `model` and `data`: any model's logits, as a file or an array of shape (rows, classes).
         labels: One label a row, for rows in memory that have no label column.
         multi_label: With `logits` alone: each stands for an independent label. A model's own config says this.
-        calibrator: "auto", "temperature", "matrix", "probe", "cue", or a `Calibrator` of your own. "auto" takes the
-            simplest that no other clearly beats. Only "temperature" is sure to change no label.
+        calibrator: "auto", "temperature", "matrix", "probe", "curved", "cue", or a `Calibrator` of your own. "auto"
+            takes the simplest that no other clearly beats. Only "temperature" is sure to change no label.
         max_risk: Abstain so that at most this share of the answers is wrong. With None, never abstain.
         assurance: The chance, over the draw of the labelled rows, that this limit holds.
         coverage: Also give label sets that hold the true label at this rate, such as 0.9. For a multi-label
@@ -118,8 +116,8 @@ def calibrate(
     examples = usable_for_calibration(examples, source)
     signature = source.signature(examples)
     plugin = named_plugin(calibrator)
-    split = splitting.usual_split(examples, settings, trains_plugin=plugin is not None)
-    if plugin is None and signature.has_features:
+    split = splitting.usual_split(examples, settings, trains_plugin=plugin is not None, zero_shot=signature.zero_shot)
+    if plugin is None and signature.has_features and not signature.zero_shot:
         # Whatever the calibrator, a model gets CUE's plug-in, as `explain --method ufi` reads it.
         plugin = CUE()
     pipeline.check(examples, signature, settings, split, plugin)
@@ -141,15 +139,11 @@ def calibrate(
 
         calibration, outputs = _calibrated(rows, settings, split, plugin, folder)
 
-        warn_of_label_order(examples, rows.evidence.logits)
+        if not signature.zero_shot:
+            warn_of_label_order(examples, rows.evidence.logits)
         if folder is not None and label_review.is_wanted(folder):
             label_review.write_review(folder, examples, label_review.held_out(calibration, rows, split, outputs))
-
-        # The report calls the calibration set its "test" split. Only the rules were fitted on these scores.
-        splits = {"test": outputs}
-        predictor = Predictor(source.name, calibration, source.network, folder)
-        not_held_out = [rule.key for rule in calibration.rules]
-        return report("calibrate", predictor, splits, folder, seed=seed, not_held_out=not_held_out)
+        return report_on_calibration_set("calibrate", source, calibration, outputs, folder)
 
 
 def _calibrated(
@@ -170,6 +164,4 @@ def _calibrated(
     fitted, outputs = pipeline.calibrate(rows, settings, split, trained)
     assert outputs is not None
 
-    row_counts = {**fitted.row_counts, "report": len(split.calibration)}
-    calibration = finished or keep_calibration(folder, dataclasses.replace(fitted, row_counts=row_counts))
-    return calibration, decided_again(calibration, outputs)
+    return kept_in(folder, fitted, outputs)

@@ -119,7 +119,8 @@ def evaluate(
         destination, "evaluate", run_identity, inputs=[data, logits], commits=source.commits
     ) as folder:
         outputs = {name: _score(calibration, name, split, mc_dropout, seed) for name, split in splits.items()}
-        warn_of_label_order(examples, outputs["test"].logits[RAW])
+        if not calibration.zero_shot:
+            warn_of_label_order(examples, outputs["test"].logits[RAW])
         if folder is not None and label_review.is_wanted(folder):
             probabilities = label_review.unswayed(calibration, outputs["test"], source.trained_on)
             label_review.write_review(folder, examples, probabilities)

@@ -62,7 +62,14 @@ def export(
             f"{out} is a Hugging Face folder, despite its name. For an ONNX graph, pass {flag('--format', 'onnx')}.",
             kind="folder_named_like_graph",
         )
-    _say_what_transformers_gives(predictor.calibration)
+    if predictor.network.checkpoint.has_cosine_head:
+        warn(
+            f"Only cue_jax runs the head in this folder: transformers loads the encoder alone. "
+            f"{flag('--format', 'onnx')} has the whole classifier.",
+            kind="head_needs_cue_jax",
+        )
+    else:
+        _say_what_transformers_gives(predictor.calibration)
 
 
 def _say_what_transformers_gives(calibration: Calibration) -> None:

@@ -147,7 +147,7 @@ def _calibrate_again(old: Calibration, rows: LabelledEvidence) -> Calibration:
     plugin = None if old.plugin is None else old.plugin[0]
     if plugin is not None and settings.calibrator != plugin.name:
         plugin = None
-    split = splitting.usual_split(rows.examples, settings, trains_plugin=plugin is not None)
+    split = splitting.usual_split(rows.examples, settings, trains_plugin=plugin is not None, zero_shot=old.zero_shot)
     trained = None if plugin is None else trained_plugin(plugin, settings, rows[split.fit])
     new, _ = pipeline.calibrate(rows, settings, split, trained)
 

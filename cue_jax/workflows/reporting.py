@@ -1,4 +1,4 @@
-"""The last step of `train`, `calibrate` and `evaluate`: measure each split, and write the results."""
+"""The last step of `fit`, `train`, `calibrate` and `evaluate`: measure each split, and write the results."""
 
 import dataclasses
 import os
@@ -9,14 +9,17 @@ from etils import epath
 from cue_jax import files
 from cue_jax.api.model import Model
 from cue_jax.api.results import Results
-from cue_jax.calibration.measurement import Outputs, measure, other_limits
+from cue_jax.calibration.fitted import Calibration
+from cue_jax.calibration.measurement import Outputs, decided_again, measure, other_limits
 from cue_jax.devices import hosts
 from cue_jax.notices import kept_warnings
 from cue_jax.prediction.predictor import Origin, Predictor
+from cue_jax.prediction.sources import Source
 from cue_jax.report.highlights import Highlights
 from cue_jax.report.run_report import report_page
 from cue_jax.runs import run_folder
-from cue_jax.runs.stored_results import RunMetrics, write_splits
+from cue_jax.runs.stored_calibration import finished_calibration, keep_calibration
+from cue_jax.runs.stored_results import FitSummary, RunMetrics, write_splits
 
 
 def report(
@@ -29,6 +32,7 @@ def report(
     not_held_out: Sequence[str] = (),
     model_name: str | None = None,
     explains: bool = True,
+    fit: FitSummary | None = None,
 ) -> Results:
     """The results, which are also written if there is a folder. `not_held_out` has the rules that the test rows set."""
     calibration = predictor.calibration
@@ -44,6 +48,7 @@ def report(
         calibration=calibration,
         warnings=kept_warnings(),
         not_held_out=not_held_out,
+        fit=fit,
         limits=other_limits(calibration),
         splits={name: measure(calibration, outputs, seed) for name, outputs in splits.items()},
     )
@@ -55,6 +60,28 @@ def report(
         predictor = dataclasses.replace(predictor, known_origin=Origin(metrics.model, splits["test"].examples.source))
     folder_name = None if folder is None else os.fspath(folder)
     return Results(metrics.to_json(), folder_name, metrics, highlights, Model(predictor, kept_splits))
+
+
+def kept_in(folder: epath.Path | None, fitted: Calibration, outputs: Outputs) -> tuple[Calibration, Outputs]:
+    """Save a calibration whose calibration set is reported on. A folder that has one already goes on with that."""
+    fitted = dataclasses.replace(fitted, row_counts={**fitted.row_counts, "report": len(outputs.examples)})
+    calibration = finished_calibration(folder, fitted.classes) or keep_calibration(folder, fitted)
+    return calibration, decided_again(calibration, outputs)
+
+
+def report_on_calibration_set(
+    command: str,
+    source: Source,
+    calibration: Calibration,
+    outputs: Outputs,
+    folder: epath.Path | None,
+    fit: FitSummary | None = None,
+) -> Results:
+    """The report calls that set its "test" split. Only the rules were fitted on its scores."""
+    predictor = Predictor(source.name, calibration, source.network, folder)
+    not_held_out = [rule.key for rule in calibration.rules]
+    seed = calibration.settings.seed
+    return report(command, predictor, {"test": outputs}, folder, seed=seed, not_held_out=not_held_out, fit=fit)
 
 
 def _write(folder: epath.Path, metrics: RunMetrics, highlights: Highlights, splits: Mapping[str, Outputs]) -> None:

@@ -45,11 +45,11 @@ class Cases:
 
     def load(self, name: str) -> Case:
         if name in _SENTIMENT:
-            return Case(self.sentiment_model, _distinct(_SENTIMENT[name](self.data)))
+            return Case(self.sentiment_model, distinct(_SENTIMENT[name](self.data)))
 
         task = _TASKS[name]
         count = self.training_rows or task.training_rows
-        rows = _distinct(task.read(self.data, task.training_split))
+        rows = distinct(task.read(self.data, task.training_split))
         rows = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))]
         folder = self.work / f"minilm-{name}"
         if not (folder / "metrics.json").exists():
@@ -61,7 +61,7 @@ class Cases:
             rows = rows[:count]
         for split in task.other_splits:
             rows += task.read(self.data, split)
-        return Case(str(folder / "model"), _distinct(rows)[count:])
+        return Case(str(folder / "model"), distinct(rows)[count:])
 
 
 def encoded(case: Case, cache: pathlib.Path) -> LabelledEvidence:
@@ -114,12 +114,12 @@ def clinc150(data: pathlib.Path, split: str) -> Labelled:
     return [(text, label) for text, label in splits[split]]
 
 
-def _banking77(data: pathlib.Path, split: str) -> Labelled:
+def banking77(data: pathlib.Path, split: str) -> Labelled:
     _, *rows = csv.reader(_lines(data / f"banking77/{split}.csv"))
     return [(text, label) for text, label in rows]
 
 
-def _emotion(data: pathlib.Path, split: str) -> Labelled:
+def emotion(data: pathlib.Path, split: str) -> Labelled:
     return _ending_in_label(data / f"emotion/{split}.txt", ";")
 
 
@@ -128,11 +128,11 @@ def _cola(data: pathlib.Path, split: str) -> Labelled:
     return [(cells[3], cells[1]) for cells in rows]
 
 
-def _customer_reviews(data: pathlib.Path) -> Labelled:
+def customer_reviews(data: pathlib.Path) -> Labelled:
     return _polar([(line[2:], line[0]) for line in _lines(data / "cr/custrev.all")], "0", "1")
 
 
-def _tweets(data: pathlib.Path) -> Labelled:
+def tweets(data: pathlib.Path) -> Labelled:
     texts = _lines(data / "tweeteval_sentiment/test_text.txt")
     labels = _lines(data / "tweeteval_sentiment/test_labels.txt")
     return _polar(list(zip(texts, labels, strict=True)), "0", "2")
@@ -161,7 +161,7 @@ def _polar(rows: Labelled, negative: str, positive: str) -> Labelled:
     return [(text, names[label]) for text, label in rows if label in names]
 
 
-def _distinct(rows: Labelled) -> Labelled:
+def distinct(rows: Labelled) -> Labelled:
     """The first row with each text, so that no text is on both sides of a split."""
     rows = [(text.strip(), label) for text, label in rows if text.strip()]
     _, first_rows = np.unique(copies([(text,) for text, _ in rows]), return_index=True)
@@ -178,11 +178,11 @@ class _Task(NamedTuple):
     uses_spare_training_rows: bool = True
 
 
-_SENTIMENT = {"cr": _customer_reviews, "tweets": _tweets, "financial": _financial, "sst2": _sst2}
+_SENTIMENT = {"cr": customer_reviews, "tweets": tweets, "financial": _financial, "sst2": _sst2}
 _TASKS = {
-    "banking77": _Task(_banking77, "train", ("test",)),
+    "banking77": _Task(banking77, "train", ("test",)),
     # Its dev and test files are large enough.
-    "emotion": _Task(_emotion, "train", ("val", "test"), uses_spare_training_rows=False),
+    "emotion": _Task(emotion, "train", ("val", "test"), uses_spare_training_rows=False),
     # At the usual rate, a new head of 150 classes is right on only three quarters of the validation rows.
     "clinc150": _Task(clinc150, "train", ("val", "test"), learning_rate=4e-4),
     "cola": _Task(_cola, "in_domain_train", ("in_domain_dev", "out_of_domain_dev"), training_rows=6000),

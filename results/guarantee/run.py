@@ -66,10 +66,10 @@ def store(part: str, table: Table, out: pathlib.Path = HERE) -> None:
     path = files.as_path(out) / "figures.json"
     stored: Mapping[str, object] = json.loads(path.read_text()) if path.exists() else {}
     rounded = json.loads(json.dumps(table), parse_float=lambda figure: round(float(figure), 4))
-    files.write_json(path, {**stored, part: {"machine": machine(), "commit": _commit(), "figures": rounded}})
+    files.write_json(path, {**stored, part: {"machine": machine(), "commit": current_commit(), "figures": rounded}})
 
 
-def _commit() -> str:
+def current_commit() -> str:
     return subprocess.run(
         ["git", "rev-parse", "--short", "HEAD"], cwd=HERE, capture_output=True, text=True
     ).stdout.strip()

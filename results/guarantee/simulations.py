@@ -1,6 +1,6 @@
 """How often `calibrate` breaks its limit in each situation, and how often `monitor` misses that it has broken."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,12 +45,16 @@ class Outcome(NamedTuple):
 
 
 def calibrations(situation: Situation, rows: int, kind: Kind, seeds: Iterable[int]) -> dict[str, float]:
-    """The share of draws that break the limit, and the means of the other outcomes."""
     outcomes = []
     for seed in seeds:
         file, population = situation(np.random.default_rng(seed), kind.world, rows)
         model = cue_jax.calibrate(logits=file, max_risk=LIMIT, seed=seed, **kind.options).model
         outcomes.append(outcome_of(model, population, per_class="per_class" in kind.options))
+    return summarised(outcomes)
+
+
+def summarised(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """The share of draws that break the limit, and the means of the other outcomes."""
     errors, answered, covered = np.transpose(outcomes)
     return {
         "draws": len(errors),
@@ -60,8 +64,12 @@ def calibrations(situation: Situation, rows: int, kind: Kind, seeds: Iterable[in
     }
 
 
-def outcome_of(model: cue_jax.Model, population: Population, *, per_class: bool = False) -> Outcome:
-    decisions: Decisions = model._predictor.calibration.decide(Evidence(population.logits.astype(np.float32), {}))
+def outcome_of(
+    model: cue_jax.Model, population: Population, *, per_class: bool = False, evidence: Evidence | None = None
+) -> Outcome:
+    """By default, the population's evidence is its logits."""
+    evidence = evidence or Evidence(population.logits.astype(np.float32), {})
+    decisions: Decisions = model._predictor.calibration.decide(evidence)
     weights = population.weights[:, None]
     true = weights * population.truth
     if "yes" in decisions:
@@ -119,7 +127,8 @@ def shifts(shift: Shift, kind: Kind, seeds: Iterable[int]) -> dict[str, float]:
     for seed in seeds:
         generator = np.random.default_rng(seed)
         file = records(*_with_hard_class(generator, shift, shift.before, shift.rows, multi_label))
-        model = cue_jax.calibrate(logits=file, seed=seed, **{"max_risk": LIMIT} | kind.options).model
+        options: dict[str, Any] = {"max_risk": LIMIT} | kind.options
+        model = cue_jax.calibrate(logits=file, seed=seed, **options).model
         stream, _ = _with_hard_class(generator, shift, shift.after, _STREAM, multi_label)
         outcome = outcome_of(model, population, per_class="per_class" in kind.options)
         is_broken = outcome.error > LIMIT

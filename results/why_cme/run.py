@@ -21,6 +21,7 @@ from sklearn.metrics import roc_auc_score
 import cue_jax
 from benchmarks.workers.inputs import machine
 from cue_jax import files
+from cue_jax.calibration.fitted import Calibration
 from cue_jax.cli.process import keep_compiled_code, tune_process
 from cue_jax.data.examples import Examples
 from cue_jax.devices.mesh import Devices
@@ -28,6 +29,7 @@ from cue_jax.explanation.attribution import token_attributions
 from cue_jax.metrics.single_label import point_estimates
 from cue_jax.models.links import probabilities_of
 from cue_jax.models.network import Network
+from cue_jax.prediction.predictor import Predictor
 from cue_jax.records import Json
 from cue_jax.training.from_config import finetuned, read_splits
 
@@ -99,9 +101,10 @@ def _measure(network: Network, rows: Examples) -> Json:
     tokenized, evidence = network.encode(rows.texts)
     logits = evidence.logits
     predicted = logits.argmax(-1)
+    predictor = Predictor("", Calibration(classes=rows.classes), network)
     signals = {"confidence": probabilities_of(logits).max(-1)}
     for name, classes in (("predicted", predicted), ("gold", rows.labels)):
-        squares = np.square(token_attributions(network, tokenized, evidence, classes))
+        squares = np.square(token_attributions(predictor, tokenized, evidence, classes))
         signals[f"norm, {name}"] = np.sqrt(np.add.reduceat(squares, tokenized.bounds[:-1]))
         signals[f"score, {name}"] = signals[f"norm, {name}"] * signals["confidence"]
 

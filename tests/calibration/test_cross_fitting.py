@@ -12,7 +12,7 @@ from cue_jax.calibration import model_selection, pipeline, splitting
 from cue_jax.calibration.rules.base import ScoredRows
 from cue_jax.calibration.rules.ood import OODRejection
 from cue_jax.calibration.settings import Settings
-from cue_jax.functional.probe import fit_expert
+from cue_jax.functional.experts import fit_expert
 from results.guarantee.situations import World, independent
 from tests.calibration.worlds import drawn, ruled
 

@@ -63,7 +63,7 @@ def test_the_probe_matches_regressions_fitted_one_by_one(choices, width):
 def test_rows_in_blocks_give_the_same(choices, monkeypatch):
     logits, values, labels = problem(choices, 8)
     whole = cue_jax.fit_probe(logits, {"a": values}, labels)
-    monkeypatch.setattr("cue_jax.functional.probe._BLOCK", 16)
+    monkeypatch.setattr("cue_jax.functional.experts._BLOCK", 16)
     # One masked row more makes a new shape, which is traced afresh.
     logits, values, labels = (np.concatenate([array, array[:1]]) for array in (logits, values, labels))
     in_blocks = cue_jax.fit_probe(logits, {"a": values}, labels, where=np.arange(ROWS + 1) < ROWS)

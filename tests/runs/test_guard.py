@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("few_resamples", "blank_figures")
 STORED = FIXTURES / "commands_format_4"
 # Each writes into `out`, and reads from a copy of the stored folder.
 CALLS = {
+    "fit": "fit --data rows.csv --model ../bert --finetune False --out out",
     "train": "train --config config.py --epochs 1 --calibrator temperature --out out",
     "calibrate": "calibrate --logits logits.jsonl --calibrator matrix --out out",
     "calibrate new rules": "calibrate --model calibrate --max-risk 0.8 --out out",
@@ -33,7 +34,7 @@ CALLS = {
     "export": "export --model calibrate --format huggingface --out out",
     "export onnx": "export --model calibrate --format onnx --out out",
 }
-SLOW = ("train", "sweep", "explain faithfulness", "export onnx")
+SLOW = ("fit", "train", "sweep", "explain faithfulness", "export onnx")
 OUT = pathlib.Path("out")
 
 

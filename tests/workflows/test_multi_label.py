@@ -48,7 +48,7 @@ def run(config, tmp_path_factory):
 
 def test_a_trained_run_is_reported_and_evaluated(run):
     folder, test = run.folder, run.metrics["splits"]["test"]
-    assert list(test["methods"]) == ["raw", "temperature", "matrix", "probe", "cue"]
+    assert list(test["methods"]) == ["raw", "temperature", "matrix", "probe", "curved", "cue"]
     assert test["methods"]["raw"]["micro_f1"] > 0.75
     assert test["yes"]["found"] > 0.5
     page = pathlib.Path(folder, "report.html").read_text()

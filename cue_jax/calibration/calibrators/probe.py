@@ -1,7 +1,8 @@
 """The layer probe as a calibrator. It reads the head's input, and the mean token state of each third of the layers."""
 
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -12,13 +13,38 @@ from cue_jax.calibration.calibrators.hierarchical import BIAS_PRIOR, SCALE_PRIOR
 from cue_jax.data.groups import crossed
 from cue_jax.devices.mesh import one_blas_thread
 from cue_jax.devices.shapes import counted_within, next_power_of_two, round_up, to_shared_size
-from cue_jax.functional.probe import apply_probe, fit_expert, fit_grouped_probe
+from cue_jax.functional.experts import Expert, fit_class_means, fit_expert
+from cue_jax.functional.probe import apply_probe, stack_experts
+from cue_jax.models.cosine_head import MIN_ROWS_IN_MEAN, unrelated_rows
+from cue_jax.models.encoder import HEAD_INPUT
 from cue_jax.models.evidence import FEATURES, Evidence
+from cue_jax.models.links import SIGMOID, link_of
 
 _EXPERT_PRIOR = Prior(mean=0, deviation=2, spread=0.2)
 # The most rows that are left out together, and the share of rows whose groups should fit in that whole.
 _MAX_GROUP_SIZE = 32
 _SHARE_IN_WHOLE_GROUPS = 0.9
+# The curved probe's further experts. Both read the head's input.
+_CURVED, _CLASS_MEANS = "curved", "class_means"
+# A fit takes the cube of the number of rows, or of twice the frequencies if that is less. So few rows can have more.
+_FEW_ROWS = 3072
+_FREQUENCIES_FOR_FEW_ROWS, _FREQUENCIES = 4096, 1536
+_MOST_FREQUENCIES_A_DIMENSION = 12
+
+
+class _Stretches(NamedTuple):
+    """Rows in an order in which each stretch of `size` rows is left out as a whole."""
+
+    logits: np.ndarray
+    features: Mapping[str, np.ndarray]
+    labels: np.ndarray
+    # False for the rows that do not count.
+    where: np.ndarray
+    size: int
+
+    @property
+    def targets(self) -> np.ndarray:
+        return link_of(self.labels).indicators(self.labels, self.logits.shape[1])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,64 +53,99 @@ class Probe(Calibrator):
 
     name: ClassVar[str] = "probe"
     features: ClassVar[tuple[str, ...]] = FEATURES
+    multi_label: ClassVar[bool] = True
 
     def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
-        (logits, features, labels, where), group_size = _in_groups(evidence, labels, context.groups)
+        rows = _in_stretches(evidence, labels, context.groups)
         with one_blas_thread():
-            return jax.device_get(fit_grouped_probe(logits, features, labels, where, group_size))
+            experts = jax.device_get(self._experts(rows, context.seed))
+            if link_of(labels) == SIGMOID:
+                return _stacked_by_label(experts, rows)
+            has_bias = not context.multiple_choice
+            return jax.device_get(stack_experts(rows.logits, experts, rows.labels, rows.where, has_bias=has_bias))
 
     def apply(self, weights: Weights, evidence: Evidence) -> Array:
         return apply_probe(weights, evidence.logits, evidence.features)
 
+    def _experts(self, rows: _Stretches, seed: int) -> dict[str, Expert]:
+        # One call for each feature, so that only one is on the device at a time.
+        return {
+            name: jax.block_until_ready(fit_expert(rows.logits, vectors, rows.targets, rows.where, rows.size))
+            for name, vectors in rows.features.items()
+        }
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelProbe(Probe):
-    """The layer probe for independent labels: the same experts, in a sum whose weights may differ by label."""
+class CurvedProbe(Probe):
+    """The layer probe with more experts: one that is not linear, and the cosine to each class's mean."""
 
-    multi_label: ClassVar[bool] = True
+    name: ClassVar[str] = "curved"
+    needs_classes: ClassVar[bool] = True
 
-    def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
-        (logits, features, labels, where), group_size = _in_groups(evidence, labels, context.groups)
-        experts, scores = {}, {}
-        with one_blas_thread():
-            for name, vectors in features.items():
-                experts[name], scores[name] = jax.device_get(fit_expert(logits, vectors, labels, where, group_size))
+    def apply(self, weights: Weights, evidence: Evidence) -> Array:
+        further = dict.fromkeys((_CURVED, _CLASS_MEANS), evidence.features[HEAD_INPUT])
+        return apply_probe(weights, evidence.logits, {**evidence.features, **further})
 
-        # An expert's score is about a probability, so it varies less for a rare label, and has to count for more.
-        rates = labels[where].mean(0)
-        variances = rates * (1 - rates)
-        units = (variances + variances.mean() + 1e-6) ** -0.5
-        standardised = [(score[where] - rates) * units for score in scores.values()]
+    def _experts(self, rows: _Stretches, seed: int) -> dict[str, Expert]:
+        experts = super()._experts(rows, seed)
+        head_inputs = rows.features[HEAD_INPUT]
+        experts[_CLASS_MEANS] = fit_class_means(experts[HEAD_INPUT], head_inputs, rows.targets, rows.where, rows.size)
 
-        terms = [logits[where], np.ones(labels[where].shape), *standardised]
-        priors = [SCALE_PRIOR, BIAS_PRIOR, *(_EXPERT_PRIOR for _ in experts)]
-        scale, bias, *shares = fit_hierarchical_regression(terms, labels[where], priors)
-
-        weights = {"logit_weight": scale[None], "bias": bias}
-        for (name, expert), share in zip(experts.items(), shares, strict=True):
-            weights |= {f"{name}.{key}": values for key, values in expert.items()}
-            weights[f"{name}.kernel"] = expert["kernel"] * share * units
-            weights[f"{name}.intercept"] = (expert["intercept"] - rates) * share * units
-        return weights
+        width = head_inputs.shape[-1]
+        count = _FREQUENCIES_FOR_FEW_ROWS if len(head_inputs) <= _FEW_ROWS else _FREQUENCIES
+        shape = width, min(count, _MOST_FREQUENCIES_A_DIMENSION * width)
+        frequencies = np.random.default_rng(seed).standard_normal(shape, np.float32)
+        experts[_CURVED] = fit_expert(rows.logits, head_inputs, rows.targets, rows.where, rows.size, frequencies)
+        return experts
 
 
-def _in_groups(evidence: Evidence, labels: np.ndarray, groups: np.ndarray) -> tuple[Any, int]:
-    """The logits, features and labels with a mask of the rows that count, and the size of the stretches that they form.
+def _stacked_by_label(experts: Mapping[str, Expert], rows: _Stretches) -> Weights:
+    """The probe's weights for independent labels: a sum of the experts whose weights may differ by label."""
+    logits, labels = rows.logits[rows.where], rows.labels[rows.where]
+    # An expert's score is about a probability, so it varies less for a rare label, and has to count for more.
+    rates = labels.mean(0)
+    variances = rates * (1 - rates)
+    units = (variances + variances.mean() + 1e-6) ** -0.5
+    standardised = [(np.asarray(scores)[rows.where] - rates) * units for _, scores in experts.values()]
 
-    A row would give away the label of another in its group, so no stretch divides a group, and each is left out as a
-    whole. A group that is larger than a stretch loses its further rows.
+    terms = [logits, np.ones(labels.shape), *standardised]
+    priors = [SCALE_PRIOR, BIAS_PRIOR, *(_EXPERT_PRIOR for _ in experts)]
+    scale, bias, *shares = fit_hierarchical_regression(terms, labels, priors)
+
+    weights = {"logit_weight": scale[None], "bias": bias}
+    for (name, (expert, _)), share in zip(experts.items(), shares, strict=True):
+        weights |= {f"{name}.{key}": values for key, values in expert.items()}
+        weights[f"{name}.kernel"] = expert["kernel"] * share * units
+        weights[f"{name}.intercept"] = (expert["intercept"] - rates) * share * units
+    return weights
+
+
+def _without_lone_classes(labels: np.ndarray, groups: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The labels, and which rows count, without any class of one row. Its weights would be that row's vector."""
+    link = link_of(labels)
+    is_shared = unrelated_rows(labels, groups, link, classes) >= MIN_ROWS_IN_MEAN
+    if link == SIGMOID:
+        return labels & is_shared, np.ones(len(labels), bool)
+    return labels, is_shared[labels]
+
+
+def _in_stretches(evidence: Evidence, labels: np.ndarray, groups: np.ndarray) -> _Stretches:
+    """A row would give away the label of another in its group, so no stretch divides a group.
+
+    A group that is larger than a stretch loses its further rows.
     """
     # A copy would teach nothing more. Its logits may differ by the encoder's rounding.
     is_new = np.zeros(len(groups), bool)
     is_new[np.unique(crossed(groups, labels, evidence.logits.round(2)), return_index=True)[1]] = True
+    labels, counts = _without_lone_classes(labels, groups, evidence.logits.shape[1])
     sizes = np.bincount(groups, is_new).astype(int)
     usual_size = int(np.quantile(sizes[groups[is_new]], _SHARE_IN_WHOLE_GROUPS))
     # Enough has to remain when a stretch is left out.
     group_size = next_power_of_two(min(usual_size, _MAX_GROUP_SIZE, is_new.sum().item() // 8))
     place_in_group = counted_within(groups, is_new.astype(int))
-    rows, where = (evidence.logits, evidence.features, labels), is_new & (place_in_group < group_size)
+    rows, where = (evidence.logits, evidence.features, labels), is_new & counts & (place_in_group < group_size)
     if group_size == 1:
-        return to_shared_size((*rows, where)), group_size
+        return _padded_stretches(rows, where, group_size)
 
     # With a power of two for each group, and the largest first, none lies across two stretches.
     room = np.array([min(next_power_of_two(size), group_size) for size in sizes.tolist()])
@@ -94,4 +155,9 @@ def _in_groups(evidence: Evidence, labels: np.ndarray, groups: np.ndarray) -> tu
     row_at = np.full(round_up(room.sum(), group_size), -1)
     row_at[(starts[groups] + place_in_group)[where]] = np.flatnonzero(where)
     arranged = jax.tree.map(lambda values: values[row_at], rows)
-    return to_shared_size((*arranged, row_at >= 0)), group_size
+    return _padded_stretches(arranged, row_at >= 0, group_size)
+
+
+def _padded_stretches(rows: tuple[Any, ...], where: np.ndarray, size: int) -> _Stretches:
+    logits, features, labels, where = to_shared_size((*rows, where))
+    return _Stretches(logits, features, labels, where, size)

@@ -23,6 +23,7 @@ from cue_jax.data.partitions import cut
 from cue_jax.devices.mesh import one_blas_thread
 from cue_jax.devices.shapes import in_chunks
 from cue_jax.metrics.effective_size import Design
+from cue_jax.models.cosine_head import MIN_ROWS_IN_MEAN, unrelated_rows
 from cue_jax.models.encoder import HEAD_INPUT, LAYER_MEANS
 from cue_jax.models.evidence import FEATURES, Evidence, has_features, with_features
 from cue_jax.models.layers.parts import PRECISION
@@ -85,7 +86,7 @@ def fit_detector(fit_set: LabelledEvidence) -> OODDetector | None:
     if fit_set.signature.multiple_choice:
         classes = np.zeros(len(distinct), int)
     else:
-        classes = np.unique(fit_set.evidence.logits[distinct].argmax(-1), return_inverse=True)[1]
+        classes = _without_small_classes(fit_set.evidence.logits[distinct].argmax(-1), fit_set.groups[distinct])
 
     views = in_chunks(_views, with_features(fit_set.evidence, FEATURES).features)
     gaussians = [_fit_gaussians(views.pop(0)[distinct], classes) for _ in _VIEW_WEIGHTS]  # Each is freed once used.
@@ -169,6 +170,13 @@ class OODRejection(Rule):
             cause = f"takes {needed:,} independent rows that set the rules, and there are {self.rows:,}"
         message = f"Unfamiliar texts are not refused: to refuse the strangest {self.share * 100:g}% {cause}."
         return Notice("no_ood_rejection", message, {"rows": self.rows, "rows_needed": needed})
+
+
+def _without_small_classes(predicted: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The classes, numbered anew. One that has a single row joins the largest, as its centre would be that row."""
+    sizes = unrelated_rows(predicted, groups, SOFTMAX, predicted.max() + 1)
+    merged = np.where(sizes[predicted] >= MIN_ROWS_IN_MEAN, predicted, sizes.argmax())
+    return np.unique(merged, return_inverse=True)[1]
 
 
 def _fit_gaussians(points: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -286,6 +286,8 @@ def _rounded_product(graph: Graph, _: JaxprEqn, values: Operand, weights: Operan
 _ELEMENTWISE = {
     **{name: name.title() for name in ("abs", "add", "and", "ceil", "div", "erf", "exp", "floor", "log", "max", "min")},
     **{name: name.title() for name in ("mul", "neg", "not", "or", "pow", "round", "sign", "sqrt", "sub", "tanh")},
+    "cos": "Cos",
+    "sin": "Sin",
     "eq": "Equal",
     "lt": "Less",
     "le": "LessOrEqual",

@@ -9,7 +9,17 @@ from typing import Any
 from etils import epath
 
 from cue_jax.errors import InputError, listing, require
-from cue_jax.models.architecture import CHOICES, CLASSES, HEAD_KEYS, STOCK_TOKENIZER, UNSUPPORTED, Architecture, Family
+from cue_jax.models.architecture import (
+    CHOICES,
+    CLASSES,
+    COSINE_HEAD,
+    HEAD_KEYS,
+    STOCK_TOKENIZER,
+    UNSUPPORTED,
+    ZERO_SHOT,
+    Architecture,
+    Family,
+)
 from cue_jax.models.families import FAMILIES
 from cue_jax.models.links import SIGMOID, SOFTMAX, Link
 from cue_jax.models.loading import sentence_transformers, tensor_files
@@ -24,6 +34,7 @@ _OTHER_TASK = re.compile(r"Token|NER|Ner(?![a-z])|Tagg|Span|Question|Regress|Cho
 _MULTI_LABEL = re.compile(r"multi_?label", re.IGNORECASE)
 # A new head takes neither the old one's settings nor the way in which the checkpoint was stored.
 _NOT_INHERITED = (*HEAD_KEYS, "torch_dtype", STOCK_TOKENIZER)
+_COSINE_HEAD_NAMES = {"output": "cosine_head"}
 
 
 def use_logits() -> str:
@@ -47,6 +58,9 @@ class Checkpoint:
     tokenizer_overrides: Mapping[str, object] = dataclasses.field(default_factory=dict)
     # If not, a `tokenizer.json` from transformers 5 is read as it stands, whatever class its settings name.
     rebuilds_tokenizer: bool = True
+    # What a sentence encoder does to a text before its tokenizer. Saving the tokenizer keeps both.
+    prompt: str = ""
+    lowercases: bool = False
 
     @classmethod
     def open(cls, folder: epath.Path, name: str) -> "Checkpoint":
@@ -89,6 +103,10 @@ class Checkpoint:
             f"{self.name}: config.json has {architecture.heads} heads, which do not divide a width of "
             f"{architecture.width}.",
         )
+        if pooling := self.config.get(COSINE_HEAD):
+            architecture = dataclasses.replace(
+                architecture, pooling=pooling, cosine_head=True, pooler=False, head_norm=False, head_dropout=0.0
+            )
         return dataclasses.replace(architecture, link=self.link)
 
     def require_stock_model(self) -> None:
@@ -123,7 +141,17 @@ class Checkpoint:
         return (self.class_name or "").endswith(CHOICES)
 
     @property
+    def has_cosine_head(self) -> bool:
+        return bool(self.config.get(COSINE_HEAD))
+
+    @property
+    def is_zero_shot(self) -> bool:
+        return bool(self.config.get(ZERO_SHOT))
+
+    @property
     def head_names(self) -> Mapping[str, str]:
+        if self.has_cosine_head:
+            return _COSINE_HEAD_NAMES
         return self.family.choice_head_names if self.multiple_choice else self.family.head_names
 
     @functools.cached_property
@@ -143,7 +171,7 @@ class Checkpoint:
 
     def why_not_a_classifier(self) -> str | None:
         """The reason, as words that follow the checkpoint's name, or None if it is a classifier."""
-        if self.multiple_choice:
+        if self.multiple_choice or self.has_cosine_head:
             return None
         is_named_classifier = self.class_name is None or self.class_name.endswith(CLASSES)
         # transformers loads a class with a custom name as the family's classifier.
@@ -159,6 +187,11 @@ class Checkpoint:
         """The same encoder as a classifier of these labels or, with none, of multiple choice."""
         config = {key: value for key, value in self.config.items() if key not in _NOT_INHERITED}
         config["architectures"] = [self.family.class_prefix + (CLASSES if labels else CHOICES)]
+        if not labels:
+            config.pop(COSINE_HEAD, None)
+        elif self.has_cosine_head:
+            # transformers has no class with this head, and loads the encoder alone.
+            config["architectures"] = [f"{self.family.class_prefix}Model"]
         config["dtype"] = "float32"
         if problem := (link or self.link).problem_type:
             config["problem_type"] = problem
@@ -166,6 +199,28 @@ class Checkpoint:
             config["id2label"] = {str(index): label for index, label in enumerate(labels)}
             config["label2id"] = {label: index for index, label in enumerate(labels)}
         return dataclasses.replace(self, config=config)
+
+    def for_training(self, labels: Sequence[str], link: Link) -> "Checkpoint":
+        """`for_labels`, for weights that will have been trained on labelled rows."""
+        config = {key: value for key, value in self.config.items() if key != ZERO_SHOT}
+        return dataclasses.replace(self, config=config).for_labels(labels, link)
+
+    def as_zero_shot(self, labels: Sequence[str], link: Link) -> "Checkpoint":
+        """The same encoder with a cosine head for these labels, and with its own pooling and prompt if it has any."""
+        encoder = self if self.has_cosine_head else self._as_sentence_encoder()
+        return dataclasses.replace(encoder, config={**encoder.config, ZERO_SHOT: True}).for_labels(labels, link)
+
+    def _as_sentence_encoder(self) -> "Checkpoint":
+        self.require_stock_model()
+        embedder = sentence_transformers.read_embedder(self.named_folder, self.name)
+        lengths = {"model_max_length": embedder.max_length} if embedder.max_length else {}
+        return dataclasses.replace(
+            self,
+            config={**self.config, COSINE_HEAD: embedder.pooling},
+            tokenizer_overrides={**lengths, **self.tokenizer_overrides},
+            prompt=embedder.prompt,
+            lowercases=embedder.lowercases,
+        )
 
     @property
     def _has_sigmoid(self) -> bool:
@@ -193,7 +248,9 @@ class Checkpoint:
         advice = use_logits().removesuffix(".")
         if other_head := sentence_transformers.other_head(self.named_folder):
             return f"{other_head}. {advice}"
-        reason = f"is a {self.class_name}, not a fine-tuned classifier. {command('train')} fine-tunes it"
+        reason = (
+            f"is a {self.class_name}, not a fine-tuned classifier. {command('fit')} makes one of it from labelled rows"
+        )
         return f"{reason}. If it has a head of its own: {advice}" if self._has_custom_class else reason
 
 

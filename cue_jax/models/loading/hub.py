@@ -20,6 +20,9 @@ from cue_jax.records import read_json
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 _CONFIGS = ("config.json", lora.CONFIG)
 _TOKENIZER = "tokenizer.json"
 # A checkpoint loads without these, but differently, so a cached copy has to hold all that its repository has.
@@ -39,9 +42,9 @@ _SETTINGS = [
 ]
 # `tokenizer.json` takes the place of these.
 _VOCABULARIES = ["vocab.*", "merges.txt", "spiece.model", "spm.model", "sentencepiece.bpe.model"]
-# Top-level files only: repositories often hold copies of the weights in other forms as well.
+# Hardly any but top-level files: repositories often hold copies of the weights in other forms as well.
 _WANTED = [*_SETTINGS, *_VOCABULARIES, *sentence_transformers.FILES, *tensor_files.SAFETENSORS.patterns, *lora.FILES]
-
+_WANTED.append(sentence_transformers.POOLING_FILES)
 
 # Seconds to wait for an answer.
 WAIT = 10
@@ -203,7 +206,7 @@ def _cached(repository: str, revision: str | None) -> epath.Path | None:
 
 
 def _is_bare_encoder(folder: epath.Path) -> bool:
-    """Whether the checkpoint has no classifier. Fine-tuning it does not read sentence-transformers' files."""
+    """Whether the checkpoint has no classifier. It can be trained without sentence-transformers' files."""
     config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
     return any(str(name).endswith(("Model", "ForMaskedLM")) for name in config.get("architectures") or ())
 

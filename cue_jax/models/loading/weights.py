@@ -35,7 +35,7 @@ def load_classifier(checkpoint: Checkpoint, *, dtype: str = "float32") -> Classi
     stored = _read_stored(checkpoint)
     require(
         checkpoint.class_name or any(name.startswith("classifier.") for name in stored),
-        f"{checkpoint.name} is a base model with no classifier head. {command('train')} fine-tunes it.",
+        f"{checkpoint.name} is a base model with no classifier head. {command('fit')} makes a classifier of it.",
     )
     classifier = _filled_classifier(checkpoint, stored, None, dtype=dtype)
     _require_all_read(checkpoint, list(stored))
