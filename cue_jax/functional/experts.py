@@ -19,7 +19,7 @@ _PENALTIES = tuple(10 ** (power / 2) for power in range(-4, 5))
 # Each dimension is divided by its deviation plus this share of the mean one, so that a flat one is not blown up.
 _DEVIATION_FLOOR = 0.3
 # The rows that are worked on at a time, which bounds the memory.
-_BLOCK = 4096
+_BLOCK = 2048
 
 _einsum = functools.partial(jnp.einsum, precision="highest")
 

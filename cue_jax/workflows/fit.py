@@ -5,6 +5,7 @@ pipeline then learns the labels, with the curved probe. A fine-tuned encoder may
 the rows that did not train it.
 """
 
+import logging
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -42,6 +43,8 @@ from cue_jax.spelling import command, flag
 from cue_jax.training.plugins import trained_plugin
 from cue_jax.training.trial import OutOfFold, out_of_fold, try_finetuning
 from cue_jax.workflows.reporting import kept_in, report_on_calibration_set
+
+logger = logging.getLogger(__name__)
 
 Finetune = Literal["auto"] | bool
 
@@ -147,6 +150,7 @@ def fit(
     with run_folder.claim_if_given(out, "fit", run_identity, inputs=[data], commits=source.commits) as folder:
         rows = source.evidence(examples)
         rows.warn_of_truncation()
+        logger.info("Fitting a head on the frozen encoder.")
         calibration, outputs = pipeline.calibrate(rows, settings, split)
         assert outputs is not None
         frozen = _Fitted(source, np.arange(len(rows)), rows, split, calibration, outputs)

@@ -1,4 +1,4 @@
-"""`fit` beside other ways to get a classifier from the same labelled rows, measured on each set's test rows.
+"""`fit` beside other ways to get a classifier from the same labelled rows, measured on each set's fresh rows.
 
     CUE_DATA_DIR=data python -m results.fit.run CONTENDERS SETS ROWS SEEDS
     CUE_DATA_DIR=data python -m results.fit.run fit,regression banking77,emotion 1500 0,1,2,3,4
@@ -30,6 +30,7 @@ from results.guarantee.run import current_commit
 
 DRAWS = pathlib.Path(__file__).with_name("draws.jsonl")
 _KEY = ("contender", "set", "rows", "seed")
+_AVERAGED = ("accuracy", "nll", "answered", "finetuned", "seconds", "official_accuracy", "official_answered")
 # The probability of a class that the labelled rows lack.
 _LEAST_PROBABILITY = 1e-6
 
@@ -37,8 +38,14 @@ _LEAST_PROBABILITY = 1e-6
 def measure(contender: str, labelled: LabelledSet, rows: int, seed: int, encoder: str = MINILM) -> dict[str, float]:
     task = Task(encoder, labelled.draw(rows, seed), SIGMOID if labelled.multi_label else SOFTMAX, seed)
     made = CONTENDERS[contender](task)
-    predictions = made.predict([text for text, _ in labelled.test])
-    figures = (_multi_label if labelled.multi_label else _single_label)(predictions, labelled.test)
+
+    def on(rows: Rows) -> dict[str, float]:
+        predictions = made.predict([text for text, _ in rows])
+        return (_multi_label if labelled.multi_label else _single_label)(predictions, rows)
+
+    figures = on(labelled.fresh)
+    if labelled.official:
+        figures |= {f"official_{key}": value for key, value in on(labelled.official).items()}
     return figures | {"finetuned": made.finetuned} | ({"seconds": made.seconds} if seed == 0 else {})
 
 
@@ -97,7 +104,7 @@ def means(lines: Sequence[Json]) -> dict[tuple[str, int, str], dict[str, float]]
     table = {}
     for cell, draws in sorted(cells.items()):
         table[cell] = {"draws": float(len(draws))}
-        for key in ("accuracy", "nll", "answered", "finetuned", "seconds"):
+        for key in _AVERAGED:
             if values := [draw[key] for draw in draws if key in draw]:
                 table[cell][key] = float(np.mean(values))
         if table[cell]["answered"]:

@@ -1,4 +1,4 @@
-"""The labelled sets that `fit` is measured on. Each has rows to draw a labelled file from, and test rows."""
+"""The labelled sets that `fit` is measured on. Each has rows to draw a labelled file from, and fresh rows."""
 
 import json
 import pathlib
@@ -10,6 +10,9 @@ import numpy as np
 from results.calibrators import cases
 
 _NLUPP_POOL = 1600
+_FRESH_ROWS = 2000
+# The draws of a training split, as (rows, seed), that `fit`'s defaults were chosen on.
+_DRAWS_FOR_DEFAULTS = ((4000, 99), (2500, 1000))
 
 # Each row's text, and its label or its list of labels.
 Rows = Sequence[tuple[str, str | list[str]]]
@@ -17,7 +20,10 @@ Rows = Sequence[tuple[str, str | list[str]]]
 
 class LabelledSet(NamedTuple):
     pool: Rows
-    test: Rows
+    # From the same source as the pool, as the guarantee assumes.
+    fresh: Rows
+    # The authors' test split, where that has another mix of classes or other writers.
+    official: Rows = ()
 
     @property
     def multi_label(self) -> bool:
@@ -28,12 +34,21 @@ class LabelledSet(NamedTuple):
         return [self.pool[position] for position in positions]
 
 
-def _with_own_test(read: Callable[[pathlib.Path, str], cases.Labelled]) -> Callable[[pathlib.Path], LabelledSet]:
-    def load(data: pathlib.Path) -> LabelledSet:
-        test = cases.distinct(read(data, "test"))
-        return LabelledSet(cases.distinct(test + read(data, "train"))[len(test) :], test)
+def _of_splits(read: Callable[[pathlib.Path, str], cases.Labelled], data: pathlib.Path) -> LabelledSet:
+    """A pool and fresh rows from the training split. No fresh row helped to choose a default."""
+    test = cases.distinct(read(data, "test"))
+    train = cases.distinct(test + read(data, "train"))[len(test) :]
+    used = np.concatenate([cases.draw(train, *each)[0] for each in _DRAWS_FOR_DEFAULTS])
+    unused = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(train)), used))
+    fresh = set(unused[:_FRESH_ROWS].tolist())
+    pool = [row for position, row in enumerate(train) if position not in fresh]
+    return LabelledSet(pool, [train[position] for position in sorted(fresh)], test)
 
-    return load
+
+def _emotion(data: pathlib.Path) -> LabelledSet:
+    """Its splits were cut at random from one source."""
+    test = cases.distinct(cases.emotion(data, "test"))
+    return LabelledSet(cases.distinct(test + cases.emotion(data, "train"))[len(test) :], test)
 
 
 def _cut(rows: Rows, pool_size: int) -> LabelledSet:
@@ -48,10 +63,10 @@ def _nlupp(data: pathlib.Path) -> Rows:
 
 
 SETS: dict[str, Callable[[pathlib.Path], LabelledSet]] = {
-    "banking77": _with_own_test(cases.banking77),
-    "clinc150": _with_own_test(cases.clinc150),
+    "banking77": lambda data: _of_splits(cases.banking77, data),
+    "clinc150": lambda data: _of_splits(cases.clinc150, data),
     "cr": lambda data: _cut(cases.distinct(cases.customer_reviews(data)), 2500),
     "tweets": lambda data: _cut(cases.distinct(cases.tweets(data)), 5000),
-    "emotion": _with_own_test(cases.emotion),
+    "emotion": _emotion,
     "nlupp": lambda data: _cut(_nlupp(data), _NLUPP_POOL),
 }

@@ -11,10 +11,10 @@ from results.guarantee.situations import SITUATIONS
 pytestmark = pytest.mark.usefixtures("few_resamples")
 
 
-def test_no_test_row_can_be_drawn(data):
+def test_no_fresh_row_can_be_drawn(data):
     labelled = SETS["emotion"](data)
     assert labelled.pool
-    assert not set(labelled.pool) & set(labelled.test)
+    assert not set(labelled.pool) & set(labelled.fresh)
 
 
 @pytest.mark.parametrize("name", ["emotion", "nlupp"])

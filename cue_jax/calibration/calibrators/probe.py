@@ -1,8 +1,8 @@
 """The layer probe as a calibrator. It reads the head's input, and the mean token state of each third of the layers."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -24,6 +24,8 @@ _EXPERT_PRIOR = Prior(mean=0, deviation=2, spread=0.2)
 # The most rows that are left out together, and the share of rows whose groups should fit in that whole.
 _MAX_GROUP_SIZE = 32
 _SHARE_IN_WHOLE_GROUPS = 0.9
+# The experts' few weights are fitted on at most this many rows, as more would only take memory.
+_MOST_ROWS_TO_STACK = 20_000
 # The curved probe's further experts. Both read the head's input.
 _CURVED, _CLASS_MEANS = "curved", "class_means"
 # A fit takes the cube of the number of rows, or of twice the frequencies if that is less. So few rows can have more.
@@ -35,16 +37,26 @@ _MOST_FREQUENCIES_A_DIMENSION = 12
 class _Stretches(NamedTuple):
     """Rows in an order in which each stretch of `size` rows is left out as a whole."""
 
-    logits: np.ndarray
-    features: Mapping[str, np.ndarray]
+    evidence: Evidence
+    # For each place in that order: its row of the evidence, that row's label, and whether it counts.
+    rows: np.ndarray
     labels: np.ndarray
-    # False for the rows that do not count.
     where: np.ndarray
     size: int
 
     @property
+    def logits(self) -> np.ndarray:
+        return self.evidence.logits[self.rows]
+
+    @property
     def targets(self) -> np.ndarray:
-        return link_of(self.labels).indicators(self.labels, self.logits.shape[1])
+        return link_of(self.labels).indicators(self.labels, self.evidence.logits.shape[1])
+
+    def feature(self, name: str) -> np.ndarray:
+        return self.evidence.features[name][self.rows]
+
+    def at(self, places: np.ndarray) -> "_Stretches":
+        return self._replace(rows=self.rows[places], labels=self.labels[places], where=self.where[places])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,8 +69,14 @@ class Probe(Calibrator):
 
     def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
         rows = _in_stretches(evidence, labels, context.groups)
+        sample = np.sort(np.random.default_rng(context.seed).permutation(len(rows.where))[:_MOST_ROWS_TO_STACK])
+        experts = {}
         with one_blas_thread():
-            experts = jax.device_get(self._experts(rows, context.seed))
+            # One at a time, so that only one feature is copied and on the device.
+            for name, (weights, scores) in self._experts(rows, context.seed):
+                experts[name] = Expert(jax.device_get(weights), jax.device_get(scores)[sample])
+
+            rows = rows.at(sample)
             if link_of(labels) == SIGMOID:
                 return _stacked_by_label(experts, rows)
             has_bias = not context.multiple_choice
@@ -67,12 +85,9 @@ class Probe(Calibrator):
     def apply(self, weights: Weights, evidence: Evidence) -> Array:
         return apply_probe(weights, evidence.logits, evidence.features)
 
-    def _experts(self, rows: _Stretches, seed: int) -> dict[str, Expert]:
-        # One call for each feature, so that only one is on the device at a time.
-        return {
-            name: jax.block_until_ready(fit_expert(rows.logits, vectors, rows.targets, rows.where, rows.size))
-            for name, vectors in rows.features.items()
-        }
+    def _experts(self, rows: _Stretches, seed: int) -> Iterator[tuple[str, Expert]]:
+        for name in self.features:
+            yield name, fit_expert(rows.logits, rows.feature(name), rows.targets, rows.where, rows.size)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,20 +98,24 @@ class CurvedProbe(Probe):
     needs_classes: ClassVar[bool] = True
 
     def apply(self, weights: Weights, evidence: Evidence) -> Array:
-        further = dict.fromkeys((_CURVED, _CLASS_MEANS), evidence.features[HEAD_INPUT])
-        return apply_probe(weights, evidence.logits, {**evidence.features, **further})
+        head_inputs = evidence.features[HEAD_INPUT]
+        features = {**evidence.features, _CURVED: head_inputs, _CLASS_MEANS: head_inputs}
+        return apply_probe(weights, evidence.logits, features)
 
-    def _experts(self, rows: _Stretches, seed: int) -> dict[str, Expert]:
-        experts = super()._experts(rows, seed)
-        head_inputs = rows.features[HEAD_INPUT]
-        experts[_CLASS_MEANS] = fit_class_means(experts[HEAD_INPUT], head_inputs, rows.targets, rows.where, rows.size)
+    def _experts(self, rows: _Stretches, seed: int) -> Iterator[tuple[str, Expert]]:
+        for name, expert in super()._experts(rows, seed):
+            yield name, expert
+            if name == HEAD_INPUT:
+                yield _CLASS_MEANS, fit_class_means(expert, rows.feature(name), rows.targets, rows.where, rows.size)
 
-        width = head_inputs.shape[-1]
-        count = _FREQUENCIES_FOR_FEW_ROWS if len(head_inputs) <= _FEW_ROWS else _FREQUENCIES
+        width = rows.evidence.features[HEAD_INPUT].shape[-1]
+        count = _FREQUENCIES_FOR_FEW_ROWS if len(rows.where) <= _FEW_ROWS else _FREQUENCIES
         shape = width, min(count, _MOST_FREQUENCIES_A_DIMENSION * width)
         frequencies = np.random.default_rng(seed).standard_normal(shape, np.float32)
-        experts[_CURVED] = fit_expert(rows.logits, head_inputs, rows.targets, rows.where, rows.size, frequencies)
-        return experts
+        yield (
+            _CURVED,
+            fit_expert(rows.logits, rows.feature(HEAD_INPUT), rows.targets, rows.where, rows.size, frequencies),
+        )
 
 
 def _stacked_by_label(experts: Mapping[str, Expert], rows: _Stretches) -> Weights:
@@ -143,21 +162,17 @@ def _in_stretches(evidence: Evidence, labels: np.ndarray, groups: np.ndarray) ->
     # Enough has to remain when a stretch is left out.
     group_size = next_power_of_two(min(usual_size, _MAX_GROUP_SIZE, is_new.sum().item() // 8))
     place_in_group = counted_within(groups, is_new.astype(int))
-    rows, where = (evidence.logits, evidence.features, labels), is_new & counts & (place_in_group < group_size)
-    if group_size == 1:
-        return _padded_stretches(rows, where, group_size)
+    where = is_new & counts & (place_in_group < group_size)
 
-    # With a power of two for each group, and the largest first, none lies across two stretches.
-    room = np.array([min(next_power_of_two(size), group_size) for size in sizes.tolist()])
-    largest_first = np.argsort(-room, kind="stable")
-    starts = np.empty_like(room)
-    starts[largest_first] = np.cumsum(room[largest_first]) - room[largest_first]
-    row_at = np.full(round_up(room.sum(), group_size), -1)
-    row_at[(starts[groups] + place_in_group)[where]] = np.flatnonzero(where)
-    arranged = jax.tree.map(lambda values: values[row_at], rows)
-    return _padded_stretches(arranged, row_at >= 0, group_size)
-
-
-def _padded_stretches(rows: tuple[Any, ...], where: np.ndarray, size: int) -> _Stretches:
-    logits, features, labels, where = to_shared_size((*rows, where))
-    return _Stretches(logits, features, labels, where, size)
+    rows = np.arange(len(groups))
+    if group_size > 1:
+        # With a power of two for each group, and the largest first, none lies across two stretches.
+        room = np.array([min(next_power_of_two(size), group_size) for size in sizes.tolist()])
+        largest_first = np.argsort(-room, kind="stable")
+        starts = np.empty_like(room)
+        starts[largest_first] = np.cumsum(room[largest_first]) - room[largest_first]
+        rows = np.full(round_up(room.sum(), group_size), -1)
+        rows[(starts[groups] + place_in_group)[where]] = np.flatnonzero(where)
+        where = rows >= 0
+    rows, where = to_shared_size((rows, where))
+    return _Stretches(evidence, rows, labels[rows], where, group_size)
