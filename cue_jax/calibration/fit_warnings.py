@@ -57,13 +57,13 @@ def _about_rare_classes(calibration: Calibration, fit_set: LabelledEvidence) -> 
     rare = {name: int(count) for name, count in zip(classes, counts, strict=True) if count <= _RARE_CLASS_ROWS}
     if not rare:
         return None
+    named = listing((f"{name!r} ({count})" for name, count in rare.items()), 6)
     message = (
-        f"{len(rare):,} of {len(classes):,} classes have too few distinct rows to learn them from, and will seldom be "
-        f"predicted: {listing((f'{name!r} ({count})' for name, count in rare.items()), 6)}. Label more of each, or "
-        "merge it with another."
+        f"There are too few distinct rows to learn {len(rare):,} of the {len(classes):,} classes well: {named}. "
+        "Such a class is seldom predicted. Label more rows of it, or merge it with another."
     )
     if min(rare.values()) < MIN_ROWS_IN_MEAN:
-        message += " A class of one row is known by its name alone, as the model would otherwise hold that row."
+        message += " A class's only row is not learnt from, as its text could then be partly recovered from the model."
     return Notice("rare_classes", message, {"classes": rare})
 
 

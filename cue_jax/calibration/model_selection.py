@@ -80,6 +80,14 @@ def candidates_for(
     """The candidates for a fit set with these groups. It refuses a calibrator or a plug-in that cannot serve."""
     distinct_rows = len(np.unique(groups))
     names_plugin = plugin is not None and calibrator in (plugin.name, *PLUGINS)
+    if signature.zero_shot:
+        # The model has learnt nothing from labels yet, so the calibrator has to do that.
+        calibrator = CurvedProbe.name if calibrator == AUTO else calibrator
+        require(
+            not isinstance(calibrator, str) or calibrator in (Probe.name, CurvedProbe.name),
+            f"This model's own scores only know the classes' names, so the calibrator {calibrator!r} cannot serve it. "
+            f"Leave {flag('--calibrator')} out.",
+        )
     if plugin is not None:
         require(
             signature.has_features,
@@ -94,9 +102,6 @@ def candidates_for(
             )
             return Candidates((Temperature(),), plugin.name)
 
-    if calibrator == AUTO and signature.zero_shot and distinct_rows >= MIN_ROWS_TO_FIT:
-        # The model has learnt nothing from labels yet, so the calibrator has to do that.
-        return Candidates((Temperature(), CurvedProbe()), CurvedProbe.name)
     if calibrator == AUTO:
         if distinct_rows < _MIN_ROWS_TO_CHOOSE:
             return Candidates((Temperature(),), Temperature.name)

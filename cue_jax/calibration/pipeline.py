@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cue_jax.calibration import model_selection
+from cue_jax.calibration.calibrators.base import fit_calibrator
 from cue_jax.calibration.calibrators.plugin import TrainedPlugin
 from cue_jax.calibration.fit_warnings import FIT_WARNINGS, warnings_about_fit
 from cue_jax.calibration.fitted import Calibration, KeptRows
@@ -36,6 +37,8 @@ from cue_jax.models.links import SOFTMAX, probabilities_of
 
 # Beyond this many rows, a run knows their copies and templates, but not those with a word changed.
 _MAX_ROWS_WITH_EDITS = 100_000
+# Among more rows than this, one hardly moves its own score.
+_MAX_ROWS_TO_FIT_AGAIN = 20_000
 
 
 class Calibrated(NamedTuple):
@@ -89,16 +92,42 @@ def calibrate(
     else:
         del selected
         calibration, outputs = _scored_apart(calibration, rows, split)
-    examples, decisions = outputs.examples, outputs.decisions
-    held_out = ScoredRows.of(decisions["probabilities"], examples.labels, decisions.get("novelty"), examples.groups)
     fitted_on, has_copy = _fingerprints(rows)
-    kept = KeptRows(held_out, fit_scores, fitted_on, has_copy[split.calibration])
+    kept = KeptRows(_scored_rows(outputs), fit_scores, fitted_on, has_copy[split.calibration])
     if split.folds:
         final_logits = calibration.calibrators[calibration.method].logits(rows.evidence)
         kept = kept._replace(final_confidence=calibration.decide_from(final_logits, {})["confidence"])
 
     calibration = set_rules(dataclasses.replace(calibration, kept=kept), settings.guarantees)
     return Calibrated(calibration, decided_again(calibration, outputs))
+
+
+def with_new_calibration_set(calibration: Calibration, rows: LabelledEvidence, settings: Settings) -> Calibrated:
+    """The calibration with its calibrators as they are, and with rules from these rows, which fitted none of them."""
+    earlier, detector = calibration.kept, calibration.detector
+    assert earlier is not None
+    calibration = dataclasses.replace(
+        calibration,
+        classes=rows.examples.classes,
+        settings=settings,
+        cross_fitted=False,
+        detector=None if detector is None else detector.scaled_on(rows.evidence),
+    )
+    outputs = score(calibration, rows)
+    fitted_on, has_copy = _fingerprints(rows)
+    kept = KeptRows(_scored_rows(outputs), earlier.fit_set, np.union1d(calibration.fitted_on, fitted_on), has_copy)
+    calibration = set_rules(dataclasses.replace(calibration, kept=kept), settings.guarantees)
+    return Calibrated(calibration, decided_again(calibration, outputs))
+
+
+def without_rows(calibration: Calibration, rows: LabelledEvidence, fit: np.ndarray, unseen: np.ndarray) -> Calibration:
+    """The calibration whose calibrator in use is fitted again, without the groups of the `unseen` rows."""
+    calibrator = calibration.flexible_calibrators.get(calibration.method)
+    others = fit[~np.isin(rows.groups[fit], rows.groups[unseen])]
+    if calibrator is None or not len(fit) / 2 < len(others) < min(len(fit), _MAX_ROWS_TO_FIT_AGAIN):
+        return calibration
+    fitted = fit_calibrator(calibrator, rows[others], calibration.settings.seed)
+    return dataclasses.replace(calibration, calibrators={**calibration.calibrators, fitted.name: fitted})
 
 
 def set_rules(calibration: Calibration, guarantees: Guarantees) -> Calibration:
@@ -129,6 +158,11 @@ def _without_ruled_out_labels(rows: LabelledEvidence, split: Split) -> Split:
     usable = split.fit[~are_ruled_out(rows.evidence.logits, rows.labels)[split.fit]]
     is_enough = len(usable) > 0 and not any(np.isin(usable, fold).all() for fold in split.folds)
     return split._replace(fit=usable) if is_enough else split
+
+
+def _scored_rows(outputs: Outputs) -> ScoredRows:
+    examples, decisions = outputs.examples, outputs.decisions
+    return ScoredRows.of(decisions["probabilities"], examples.labels, decisions.get("novelty"), examples.groups)
 
 
 def _scored_apart(calibration: Calibration, rows: LabelledEvidence, split: Split) -> tuple[Calibration, Outputs]:

@@ -322,7 +322,7 @@ def classes_in_file(
         )
     require(
         len(classes) > 1,
-        f"{table.name}: training needs two classes, but {column!r} holds {listing(classes) or 'none'}.",
+        f"{table.name}: a classifier needs two classes, but {column!r} holds only {listing(classes) or 'blanks'}.",
     )
     require(
         len(classes) <= max(50, len(labels) / 2),

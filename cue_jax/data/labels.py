@@ -48,8 +48,8 @@ class PartlyTicked(list[str]):
 
 def several_labels_hint() -> str:
     return (
-        f"Rows with several labels need a multi-label model. If yours was trained as one, set problem_type to "
-        f"{SIGMOID.problem_type!r} in its config.json. {command('train')} makes one with {flag('--multi-label')}."
+        f"Rows with several labels need a multi-label model, which {command('fit')} or {command('train')} makes with "
+        f"{flag('--multi-label')}. If you have one, set problem_type to {SIGMOID.problem_type!r} in its config.json."
     )
 
 

@@ -14,19 +14,24 @@ _LEAST_GAIN = 0.005
 
 def fit_verdict(summary: FitSummary, calibration: Calibration) -> list[Finding]:
     measure = "the share of rows with every label right" if calibration.link == SIGMOID else "accuracy"
-    findings = [_untried(summary) if summary.finetuning is None else _trial(summary.finetuning, measure)]
+    findings = [_untried(summary, calibration) if summary.finetuning is None else _trial(summary.finetuning, measure)]
     if summary.learning_curve is not None:
         assert calibration.kept is not None
         rows = calibration.kept.held_out
         accuracy = float((rows.predicted == rows.labels).reshape(len(rows), -1).all(-1).mean())
         findings.append(_more_labels(summary.learning_curve, accuracy, measure))
+    else:
+        detail = "The rows are too few, or too closely related, to estimate how much."
+        findings.append(Finding("more_labels_unknown", "More labels would probably help", detail))
     return findings
 
 
-def _untried(summary: FitSummary) -> Finding:
+def _untried(summary: FitSummary, calibration: Calibration) -> Finding:
     reason = "There are too few rows to fine-tune the encoder and also judge the result."
     if summary.untried == "turned_off":
         reason = f"{flag('--finetune', 'auto')} also tries fine-tuning it, which helps where it does not know the task."
+    if calibration.texts_per_row == 2:
+        reason += " Pairs of texts usually need fine-tuning."
     return Finding("finetuning_untried", "Fitted a head on the frozen encoder", reason, {"reason": summary.untried})
 
 
@@ -42,7 +47,10 @@ def _trial(trial: FinetuningTrial, measure: str) -> Finding:
         return Finding(
             "finetuning_dropped", "Kept the frozen encoder, as fine-tuning was not clearly better", detail, figures
         )
-    detail += " Only rows that did not fine-tune it set its rules."
+    detail += (
+        f" Only rows that did not fine-tune it set its rules. {flag('--finetune', False)} keeps them all for that, "
+        "which on a small file may answer more."
+    )
     reason = "as asked" if trial.forced else "which was clearly better"
     return Finding("finetuning_kept", f"Kept the fine-tuned encoder, {reason}", detail, figures)
 

@@ -89,7 +89,8 @@ def _confident_errors(outputs: Outputs) -> list[ConfidentError]:
     return errors
 
 
-def _least_sure(predictor: Predictor, outputs: Outputs) -> list[Doubt]:
+def least_sure_rows(outputs: Outputs) -> np.ndarray:
+    """The positions of the rows that a report explains."""
     examples, link = outputs.examples, outputs.examples.link
     options = link.options(outputs.decisions["probabilities"])
     confidence = options.max(-1).min(-1)
@@ -98,8 +99,13 @@ def _least_sure(predictor: Predictor, outputs: Outputs) -> list[Doubt]:
     characters = sum(len(text) for texts in examples.texts for text in texts)
     budget = min(_MAX_CHARACTERS, _MAX_SHARE_OF_CHARACTERS * characters)
     is_worth_it = (np.cumsum(lengths) <= budget) & (confidence[rows] < SURE)
-    rows = rows[: max(int(is_worth_it.sum()), _MIN_EXPLAINED)]
+    return rows[: max(int(is_worth_it.sum()), _MIN_EXPLAINED)]
 
+
+def _least_sure(predictor: Predictor, outputs: Outputs) -> list[Doubt]:
+    examples, link = outputs.examples, outputs.examples.link
+    options = link.options(outputs.decisions["probabilities"])
+    rows = least_sure_rows(outputs)
     questions = options[rows].max(-1).argmin(-1)
     answers = options[rows, questions].argmax(-1)
     raw_options = link.options(probabilities_of(outputs.logits[RAW][rows], link))

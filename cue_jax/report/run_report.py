@@ -26,7 +26,9 @@ def verdict_of(metrics: RunMetrics) -> list[Finding]:
     if isinstance(test, MultiLabelSplit):
         findings = multi_label_verdict(test, metrics.calibration, metrics.not_held_out)
     else:
-        findings = single_label_verdict(test, metrics.calibration, metrics.not_held_out)
+        findings = single_label_verdict(
+            test, metrics.calibration, metrics.not_held_out, made_by_fit=metrics.fit is not None
+        )
     return findings if metrics.fit is None else findings + fit_verdict(metrics.fit, metrics.calibration)
 
 

@@ -28,11 +28,11 @@ class Finding(NamedTuple):
 
 
 def single_label_verdict(
-    test: SingleLabelSplit, calibration: Calibration, not_held_out: Sequence[str]
+    test: SingleLabelSplit, calibration: Calibration, not_held_out: Sequence[str], *, made_by_fit: bool = False
 ) -> list[Finding]:
     """The findings on a split. `not_held_out` has the keys of the rules that its rows set."""
     findings = [related_rows(test)]
-    if calibration.zero_shot:
+    if made_by_fit or calibration.zero_shot:
         findings.append(_accuracy(test, calibration.method))
     else:
         findings += [_overconfidence(test), _calibrator(test, calibration), _changed_labels(test, calibration.method)]
@@ -51,8 +51,8 @@ def related_rows(test: SplitMetrics) -> Finding | None:
     return Finding(
         "related_rows",
         f"These {test.n:,} rows are worth about {test.independent_rows:,} independent ones",
-        "Some are copies or near-copies of others, or belong to one group. Every test and interval allows for that, "
-        "and counts related rows for more only as far as their errors differ.",
+        "Some are copies or near-copies of others, or belong to one group. Every test and interval allows for that. "
+        "A group counts for more than one row only if its rows are not right or wrong together.",
         {"rows": test.n, "independent_rows": test.independent_rows},
     )
 
@@ -86,13 +86,16 @@ def worst_first(by_class: Mapping[str, ClassMetrics]) -> list[str]:
 
 
 def _accuracy(test: SingleLabelSplit, method: str) -> Finding:
-    """For a classifier that its calibrator made, where the raw logits are of no interest."""
+    """For a classifier that `fit` made, whose uncalibrated scores its user never had."""
     in_use = test.methods[method]
+    low, high = in_use.intervals["accuracy"]
+    commonest = max(measured.rows for measured in test.by_class.values()) / test.n
     return Finding(
         "accuracy",
         f"Right on {percent(in_use.accuracy)} of {test.n:,} rows",
-        f"Each was scored by a fit that had not seen it. The mean gap between confidence and accuracy is "
-        f"{percent(in_use.ece)}. {_noise_floor(in_use)}",
+        f"Each was scored by a fit that had not seen it. The 95% interval is {percent(low)} to {percent(high)}, and "
+        f"always giving the commonest label would be right on {percent(commonest)}. The mean gap between confidence "
+        f"and accuracy is {percent(in_use.ece)}. {_noise_floor(in_use)}",
         {"accuracy": in_use.accuracy},
     )
 

@@ -31,7 +31,7 @@ from cue_jax.runs.stored_calibration import finished_calibration
 from cue_jax.spelling import flag
 from cue_jax.training.plugins import trained_plugin
 from cue_jax.workflows.evaluate import earlier_results
-from cue_jax.workflows.new_rules import new_rules
+from cue_jax.workflows.new_rules import new_rules, rules_from_fresh_rows
 from cue_jax.workflows.reporting import kept_in, report_on_calibration_set
 
 
@@ -60,6 +60,7 @@ def calibrate(
 
     All the rows fit the calibrator. The rules and the reported figures come from scores that left each row out, with
     any rows that are related to it. Given a calibrated run and no rows, it sets new rules from the run's own.
+    A run of `fit` with a frozen encoder keeps its head, and the rows only set new rules.
 
     Args:
         model: A fine-tuned classifier: a run folder, a Hugging Face folder, a hub name or a `Model`.
@@ -113,6 +114,8 @@ def calibrate(
     # Read the rows, and refuse what cannot work before the model runs or anything is written.
     given = None if model is None else open_predictor(model, dtype)
     examples, source = read_labelled(given, data, logits, labels, reading or ReadOptions(), multi_label=multi_label)
+    if given is not None and given.calibration.zero_shot:
+        return rules_from_fresh_rows(given, examples, source, out, settings, inputs=[data])
     examples = usable_for_calibration(examples, source)
     signature = source.signature(examples)
     plugin = named_plugin(calibrator)
@@ -143,7 +146,7 @@ def calibrate(
             warn_of_label_order(examples, rows.evidence.logits)
         if folder is not None and label_review.is_wanted(folder):
             label_review.write_review(folder, examples, label_review.held_out(calibration, rows, split, outputs))
-        return report_on_calibration_set("calibrate", source, calibration, outputs, folder)
+        return report_on_calibration_set("calibrate", source, rows, split, (calibration, outputs), folder)
 
 
 def _calibrated(

@@ -164,7 +164,9 @@ def fit(
             probabilities = np.full(rows.evidence.logits.shape, np.nan)
             probabilities[fitted.positions] = label_review.held_out(calibration, fitted.rows, fitted.split, outputs)
             label_review.write_review(folder, examples, probabilities)
-        return report_on_calibration_set("fit", fitted.source, calibration, outputs, folder, summary)
+        return report_on_calibration_set(
+            "fit", fitted.source, fitted.rows, fitted.split, (calibration, outputs), folder, summary
+        )
 
 
 def _zero_shot(model: ModelLike, examples: Examples, dtype: str) -> NetworkSource:

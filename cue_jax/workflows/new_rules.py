@@ -1,7 +1,8 @@
-"""`cue-jax calibrate` with no rows: new rules from those that a run kept. No model runs."""
+"""`cue-jax calibrate` where it only sets new rules: from the rows that a run kept, or for a head that `fit` made."""
 
 import dataclasses
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 
 from cue_jax import files
 from cue_jax.api.model import Model, ModelLike, open_predictor
@@ -10,20 +11,27 @@ from cue_jax.calibration import pipeline
 from cue_jax.calibration.calibrators.base import RAW
 from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.measurement import Outputs, decided_again
+from cue_jax.calibration.rules.base import Request
 from cue_jax.calibration.rules.multi_label import USUAL_COVERAGE
 from cue_jax.calibration.settings import AUTO, Guarantees, Settings
+from cue_jax.data.examples import Examples
+from cue_jax.data.unfit_rows import are_among, without_fitted_rows
 from cue_jax.devices import hosts
 from cue_jax.errors import InputError, require
 from cue_jax.models.links import SIGMOID
 from cue_jax.notices import warn
 from cue_jax.prediction.predictor import Predictor
+from cue_jax.prediction.sources import Source, usable_for_calibration
+from cue_jax.report import label_review
 from cue_jax.runs import identity, run_folder
-from cue_jax.runs.stored_calibration import finished_calibration, keep_calibration, kept_rows_checksum
+from cue_jax.runs.stored_calibration import calibration_json, finished_calibration, keep_calibration, kept_rows_checksum
 from cue_jax.runs.stored_model import copy_model
 from cue_jax.runs.stored_results import read_outputs
-from cue_jax.spelling import flag
+from cue_jax.spelling import command, flag
 from cue_jax.workflows.evaluate import earlier_results
-from cue_jax.workflows.reporting import report
+from cue_jax.workflows.reporting import kept_in, report
+
+logger = logging.getLogger(__name__)
 
 
 def new_rules(model: ModelLike, out: files.PathLike | None, settings: Settings) -> Results:
@@ -70,6 +78,49 @@ def new_rules(model: ModelLike, out: files.PathLike | None, settings: Settings) 
             model_name=source_model,
             explains=False,
         )
+
+
+def rules_from_fresh_rows(
+    predictor: Predictor,
+    examples: Examples,
+    source: Source,
+    out: files.PathLike | None,
+    settings: Settings,
+    *,
+    inputs: Sequence[object],
+) -> Results:
+    """New rules for a zero-shot model. Its calibrator is all that it has learnt, so that has to stay."""
+    old = predictor.calibration
+    require(
+        settings.calibrator in (AUTO, old.method),
+        f"The calibrator of {predictor.name} is all that it has learnt, so no other can take its place. "
+        f"Leave {flag('--calibrator')} out.",
+    )
+    examples = without_fitted_rows(examples, are_among(examples, predictor.fitted_on), predictor.name)
+    examples = usable_for_calibration(examples, source)
+    Request.of(settings.guarantees, source.signature(examples))
+    logger.info(f"These rows only set new rules. To learn from them too, run {command('fit')} on all labelled rows.")
+
+    run_identity: identity.Identity = {}
+    if out is not None:
+        run_identity = identity.of_settings(settings, examples.fingerprint()) | identity.of_groups(examples)
+        run_identity |= source.identity(run_folder.conventions_of(out))
+        run_identity["calibration"] = identity.of_calibration(calibration_json(old))
+
+    with run_folder.claim_if_given(out, "calibrate", run_identity, inputs=inputs, commits=source.commits) as folder:
+        rows = source.evidence(examples)
+        rows.warn_of_truncation()
+        if folder is not None:
+            source.keep_in(folder, examples.classes)
+        fitted, outputs = pipeline.with_new_calibration_set(old, rows, settings)
+        assert outputs is not None
+        calibration, outputs = kept_in(folder, fitted, outputs)
+        if folder is not None and label_review.is_wanted(folder):
+            label_review.write_review(folder, examples, outputs.decisions["probabilities"])
+
+        predictor = Predictor(source.name, calibration, source.network, folder)
+        not_held_out = [rule.key for rule in calibration.rules]
+        return report("calibrate", predictor, {"test": outputs}, folder, seed=settings.seed, not_held_out=not_held_out)
 
 
 def _reported_rows(model: ModelLike, predictor: Predictor) -> Mapping[str, Outputs]:

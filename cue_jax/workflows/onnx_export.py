@@ -59,6 +59,11 @@ def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: Read
                 f"{flag('--data')}."
             )
         examples = usable_for_calibration(examples, NetworkSource.of(predictor))
+        require(
+            not calibration.zero_shot or len(examples) >= _rows_behind(calibration),
+            f"{flag('--int8')} fits the head of {predictor.name} again, so it needs all {_rows_behind(calibration):,} "
+            f"labelled rows, and has {len(examples):,}. Pass them as {flag('--data')}.",
+        )
     texts = _made_up_rows(predictor) if examples is None else examples.texts
 
     with tempfile.TemporaryDirectory() as temporary:
@@ -80,7 +85,8 @@ def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: Read
                 evidence = rows.evidence
             else:
                 evidence = source.run(texts, features=())
-            changed = _count_changed_labels(outputs["logits"], evidence.logits, calibration.link)
+            if not calibration.zero_shot:
+                changed = _count_changed_labels(outputs["logits"], evidence.logits, calibration.link)
             if calibrates_again:
                 predictor = predictor.with_calibration(_calibrate_again(calibration, rows))
             outputs, _ = _write_checked(folder, program, predictor, texts, evidence)
@@ -152,8 +158,7 @@ def _calibrate_again(old: Calibration, rows: LabelledEvidence) -> Calibration:
     new, _ = pipeline.calibrate(rows, settings, split, trained)
 
     logger.info(f"Calibrated again on {len(rows):,} rows, the int8 model {_described(new)}. The run {_described(old)}.")
-    counts = [old.row_counts.get("fit", 0), old.row_counts.get("rules", 0)]
-    rows_before = max(counts) if old.cross_fitted else sum(counts)
+    rows_before = _rows_behind(old)
     if len(rows) < rows_before:
         warn(
             f"The run was calibrated on {rows_before:,} rows, so it may answer more. Pass all the labelled rows as "
@@ -167,6 +172,11 @@ def _calibrate_again(old: Calibration, rows: LabelledEvidence) -> Calibration:
     if new.warnings:
         logger.info(f"An export keeps its run's limits. To change them, run {command('calibrate')} and export again.")
     return new
+
+
+def _rows_behind(calibration: Calibration) -> int:
+    counts = [calibration.row_counts.get("fit", 0), calibration.row_counts.get("rules", 0)]
+    return max(counts) if calibration.cross_fitted else sum(counts)
 
 
 def _with_current_class_names(calibration: Calibration) -> Settings:

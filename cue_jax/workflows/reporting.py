@@ -10,12 +10,15 @@ from cue_jax import files
 from cue_jax.api.model import Model
 from cue_jax.api.results import Results
 from cue_jax.calibration.fitted import Calibration
+from cue_jax.calibration.labelled_evidence import LabelledEvidence
 from cue_jax.calibration.measurement import Outputs, decided_again, measure, other_limits
+from cue_jax.calibration.pipeline import without_rows
+from cue_jax.calibration.splitting import Split
 from cue_jax.devices import hosts
 from cue_jax.notices import kept_warnings
 from cue_jax.prediction.predictor import Origin, Predictor
 from cue_jax.prediction.sources import Source
-from cue_jax.report.highlights import Highlights
+from cue_jax.report.highlights import Highlights, least_sure_rows
 from cue_jax.report.run_report import report_page
 from cue_jax.runs import run_folder
 from cue_jax.runs.stored_calibration import finished_calibration, keep_calibration
@@ -33,6 +36,7 @@ def report(
     model_name: str | None = None,
     explains: bool = True,
     fit: FitSummary | None = None,
+    explained_by: Calibration | None = None,
 ) -> Results:
     """The results, which are also written if there is a folder. `not_held_out` has the rules that the test rows set."""
     calibration = predictor.calibration
@@ -52,7 +56,9 @@ def report(
         limits=other_limits(calibration),
         splits={name: measure(calibration, outputs, seed) for name, outputs in splits.items()},
     )
-    highlights = Highlights.of(predictor, splits, explains=explains and has_fitted)
+    highlights = Highlights.of(
+        predictor.with_calibration(explained_by or calibration), splits, explains=explains and has_fitted
+    )
     kept_splits = splits if has_fitted else {}
     if folder is not None:
         hosts.on_primary(lambda: _write(folder, metrics, highlights, kept_splits))
@@ -72,16 +78,28 @@ def kept_in(folder: epath.Path | None, fitted: Calibration, outputs: Outputs) ->
 def report_on_calibration_set(
     command: str,
     source: Source,
-    calibration: Calibration,
-    outputs: Outputs,
+    rows: LabelledEvidence,
+    split: Split,
+    calibrated: tuple[Calibration, Outputs],
     folder: epath.Path | None,
     fit: FitSummary | None = None,
 ) -> Results:
     """The report calls that set its "test" split. Only the rules were fitted on its scores."""
-    predictor = Predictor(source.name, calibration, source.network, folder)
-    not_held_out = [rule.key for rule in calibration.rules]
-    seed = calibration.settings.seed
-    return report(command, predictor, {"test": outputs}, folder, seed=seed, not_held_out=not_held_out, fit=fit)
+    calibration, outputs = calibrated
+    explained_by = calibration
+    if split.folds and source.network is not None:
+        # The final fit has seen the rows that are explained, and would be in no doubt about them.
+        explained_by = without_rows(calibration, rows, split.fit, least_sure_rows(outputs))
+    return report(
+        command,
+        Predictor(source.name, calibration, source.network, folder),
+        {"test": outputs},
+        folder,
+        seed=calibration.settings.seed,
+        not_held_out=[rule.key for rule in calibration.rules],
+        fit=fit,
+        explained_by=explained_by,
+    )
 
 
 def _write(folder: epath.Path, metrics: RunMetrics, highlights: Highlights, splits: Mapping[str, Outputs]) -> None:

@@ -12,9 +12,13 @@ import safetensors.numpy
 
 import cue_jax
 from cue_jax.calibration import splitting
+from cue_jax.calibration.calibrators.base import fit_calibrator
+from cue_jax.calibration.calibrators.probe import CurvedProbe
 from cue_jax.calibration.settings import Guarantees, Settings
 from cue_jax.exporters.onnx.runtime import run_graph
+from cue_jax.models.links import probabilities_of
 from cue_jax.models.loading import weights
+from cue_jax.prediction.sources import NetworkSource
 from cue_jax.report.run_report import verdict_of
 from cue_jax.training import trial
 from tests.calibration.worlds import drawn, marked_texts
@@ -112,6 +116,36 @@ def test_the_other_commands_work_on_a_frozen_run(runs, command, tmp_path, warned
     cue_jax.export(frozen, tmp_path / "folder", format="huggingface")
     assert "head_needs_cue_jax" in warned
     assert "AutoModelForSequenceClassification" not in (tmp_path / "folder/README.md").read_text()
+
+
+def test_fresh_rows_set_new_rules_and_leave_a_frozen_head_as_it_is(runs, tmp_path):
+    frozen = runs[False]
+    options = {"labels": LABELS[250:400], "max_risk": 0.25}
+    again = cue_jax.calibrate(frozen.folder, TEXTS[250:400], out=tmp_path / "again", **options)
+    assert again.metrics["calibration"]["calibrators"] == frozen.metrics["calibration"]["calibrators"]
+    assert again.metrics["calibration"]["abstention"]["max_risk"] == 0.25
+    assert again.metrics["splits"]["test"]["n"] <= 100
+    with pytest.raises(cue_jax.InputError, match="all 400 rows fitted"):
+        cue_jax.evaluate(again.folder, TEXTS[:400], labels=LABELS[:400])
+    with pytest.raises(cue_jax.InputError, match="all that it has learnt"):
+        cue_jax.calibrate(frozen.folder, TEXTS[250:400], calibrator="temperature", **options)
+    with pytest.raises(cue_jax.InputError, match="classes' names"):
+        cue_jax.CalibratedClassifier(frozen.folder, calibrator="temperature").fit(NEW, LABELS[300:])
+    with pytest.raises(cue_jax.InputError, match="needs all"):
+        cue_jax.export(again.folder, tmp_path / "int8", int8=True)
+
+
+def test_the_least_sure_rows_are_explained_by_a_fit_that_did_not_see_them(encoder):
+    labels = [*LABELS[:100], *reversed(LABELS[100:120])]
+    results = cue_jax.fit(TEXTS[:120], labels=labels, model=encoder, finetune=False)
+    explained = {explanation.texts[0] for explanation in results.least_sure}
+    rows = results.model._reported["test"].examples
+    evidence = NetworkSource.of(results.model._predictor).evidence(rows)
+    unseen = np.flatnonzero([texts[0] in explained for texts in rows.texts])
+    others = np.flatnonzero(~np.isin(rows.groups, rows.groups[unseen]))
+    fitted = fit_calibrator(CurvedProbe(), evidence[others], 0)
+    expected = probabilities_of(fitted.logits(evidence[unseen].evidence)).max(-1)
+    np.testing.assert_allclose(sorted(each.confidence for each in results.least_sure), np.sort(expected), atol=1e-3)
 
 
 def test_ufi_explains_a_finetuned_run(runs):
