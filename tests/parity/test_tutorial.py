@@ -16,7 +16,7 @@ def test_the_tutorial_runs_from_top_to_bottom(command, tmp_path, monkeypatch):
             exec(block, names)
         for line in re.findall(r"^cue-jax (.*)", block, re.MULTILINE):
             printed += command(*shlex.split(line), code=3 if "bad_week" in line else 0).output
-    for told in ("The layer probe beats", "at most 10% of those", "⟦screen⟧", "No shift found", "has shifted"):
+    for told in ("probe beats temperature", "at most 10% of those", "⟦screen⟧", "No shift found", "has shifted"):
         assert told in page
         assert told in printed
     predictions = cue_jax.load("runs/ready").predict(names["texts"])
