@@ -18,7 +18,7 @@ _FEWEST_FOLDS = 2
 _CALIBRATION_ROWS_WANTED = 225
 FIT_ROWS_WANTED = 100
 # Of the rows that do not fine-tune the model, so that they can judge and calibrate it.
-_HELD_OUT_SHARE = 0.3
+_HELD_OUT_SHARE = 0.4
 _MOST_HELD_OUT = 5_000
 
 

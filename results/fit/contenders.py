@@ -26,7 +26,7 @@ _TUNING_FOLDS, _RULE_FOLDS = 3, 10
 _LEAST_PROBABILITY = 1e-6
 # SetFit's pairs for each row, over two. Its usual 20 would take four times as long.
 _SETFIT_ITERATIONS = 5
-_SETFIT_TRAINING_SHARE = 0.7
+_SETFIT_TRAINING_SHARE = 0.6
 
 
 class Task(NamedTuple):
