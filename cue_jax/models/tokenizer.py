@@ -158,10 +158,6 @@ class Tokenizer:
         )
         return tokenizer
 
-    @property
-    def unknown_id(self) -> int | None:
-        return self._backend.token_to_id(self._saved.settings.get("unk_token", ""))
-
     def save(self, folder: epath.Path) -> None:
         self._saved.save(folder)
 
@@ -181,7 +177,7 @@ class Tokenizer:
     def spans(self, examples: Sequence[Texts]) -> Iterator[TokenSpan]:
         """Where each token came from, in order."""
         choices = max(len(examples[0]) - 1, 1)
-        unknown_id = self.unknown_id
+        unknown_id = self._backend.token_to_id(self._saved.settings.get("unk_token", ""))
         sequences = _sequences(examples)
         shortened = [tuple(map(self._shortened, texts)) for texts in sequences]
         for number, encoding in enumerate(self._backend.encode_batch(_unwrapped(shortened))):

@@ -4,6 +4,8 @@ import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from cue_jax import files
 from cue_jax.api.model import Model, ModelLike, open_predictor
 from cue_jax.api.results import Results
@@ -14,6 +16,7 @@ from cue_jax.calibration.measurement import Outputs, decided_again
 from cue_jax.calibration.rules.base import Request
 from cue_jax.calibration.rules.multi_label import USUAL_COVERAGE
 from cue_jax.calibration.settings import AUTO, Guarantees, Settings
+from cue_jax.calibration.splitting import Split
 from cue_jax.data.examples import Examples
 from cue_jax.data.unfit_rows import are_among, without_fitted_rows
 from cue_jax.devices import hosts
@@ -29,7 +32,7 @@ from cue_jax.runs.stored_model import copy_model
 from cue_jax.runs.stored_results import read_outputs
 from cue_jax.spelling import command, flag
 from cue_jax.workflows.evaluate import earlier_results
-from cue_jax.workflows.reporting import kept_in, report
+from cue_jax.workflows.reporting import kept_in, report, report_on_calibration_set
 
 logger = logging.getLogger(__name__)
 
@@ -117,10 +120,8 @@ def rules_from_fresh_rows(
         calibration, outputs = kept_in(folder, fitted, outputs)
         if folder is not None and label_review.is_wanted(folder):
             label_review.write_review(folder, examples, outputs.decisions["probabilities"])
-
-        predictor = Predictor(source.name, calibration, source.network, folder)
-        not_held_out = [rule.key for rule in calibration.rules]
-        return report("calibrate", predictor, {"test": outputs}, folder, seed=settings.seed, not_held_out=not_held_out)
+        split = Split(fit=np.arange(0), calibration=np.arange(len(rows)))
+        return report_on_calibration_set("calibrate", source, rows, split, (calibration, outputs), folder)
 
 
 def _reported_rows(model: ModelLike, predictor: Predictor) -> Mapping[str, Outputs]:
