@@ -7,6 +7,7 @@ import numpy as np
 from etils import epath
 
 from cue_jax.calibration import pipeline, splitting
+from cue_jax.calibration.calibrators.probe import CurvedProbe
 from cue_jax.calibration.labelled_evidence import LabelledEvidence
 from cue_jax.calibration.model_selection import clearly_better
 from cue_jax.calibration.settings import Settings
@@ -24,9 +25,10 @@ from cue_jax.training.finetuning import Labelled, finetune
 
 logger = logging.getLogger(__name__)
 
-_MIN_STEPS = 200
-# For an encoder of this width. A wider one gets a rate that is lower in proportion.
-_LEARNING_RATE, _WIDTH = 1e-4, 384
+# Longer training makes the model equally sure of all rows, so that its errors no longer stand out.
+_MIN_STEPS = 110
+# For an encoder of this width. One of twice the width gets a quarter of the rate.
+_LEARNING_RATE, _WIDTH = 2e-4, 384
 # A large file gets fewer passes.
 _EPOCHS, _MOST_ROWS_IN_ALL_EPOCHS = 3, 100_000
 # Fewer rows set a fine-tuned model's rules, so it answers more only if its log loss is lower by about this share.
@@ -35,6 +37,8 @@ _LEAST_GAIN = 0.1
 
 class Trial(NamedTuple):
     source: NetworkSource
+    # With the fine-tuned encoder's evidence.
+    held_out: LabelledEvidence
     figures: FinetuningTrial
 
 
@@ -54,7 +58,8 @@ def try_finetuning(
     network = _finetuned(frozen.network, training, held_out, folder, seed, None if forced else frozen_nll)
     source = NetworkSource(frozen.name, network)
 
-    logits = out_of_fold(source.evidence(held_out.examples), seed).logits
+    held_out = source.evidence(held_out.examples)
+    logits = out_of_fold(held_out, seed).logits
     is_better = clearly_better(logits, frozen_logits, labels, held_out.groups, _LEAST_GAIN)
     figures = FinetuningTrial(
         kept=forced or hosts.primary_says(is_better),
@@ -66,11 +71,11 @@ def try_finetuning(
         accuracy=float(are_right(logits, labels).mean()),
         nll=float(link.log_losses(logits, labels).mean()),
     )
-    return Trial(source, figures)
+    return Trial(source, held_out, figures)
 
 
 class OutOfFold(NamedTuple):
-    """Rows with the logits of their best calibrator, from fits that left each fold of the split out."""
+    """Rows with the curved probe's logits, from fits that left each fold of the split out."""
 
     rows: LabelledEvidence
     split: splitting.Split
@@ -78,7 +83,7 @@ class OutOfFold(NamedTuple):
 
 
 def out_of_fold(rows: LabelledEvidence, seed: int) -> OutOfFold:
-    settings = Settings(seed=seed)
+    settings = Settings(calibrator=CurvedProbe.name, seed=seed)
     split = splitting.cross_fit(rows.examples, settings)
     calibration, outputs = pipeline.calibrate(rows, settings, split)
     assert outputs is not None
@@ -97,7 +102,7 @@ def _finetuned(
         epochs=min(_EPOCHS, max(_MOST_ROWS_IN_ALL_EPOCHS // len(training), 1)),
         min_steps=_MIN_STEPS,
         keep="last",
-        learning_rate=_LEARNING_RATE * _WIDTH / max(zero_shot.checkpoint.architecture.width, _WIDTH),
+        learning_rate=_LEARNING_RATE * min(_WIDTH / zero_shot.checkpoint.architecture.width, 1) ** 2,
         schedule="linear",
         warmup=0.1,
         seed=seed,

@@ -1,10 +1,11 @@
 """`cue-jax fit`: from labelled rows alone to a classifier that abstains.
 
 A bare encoder is first made a zero-shot classifier, which compares a text with the classes' names. The calibration
-pipeline then learns the labels, with the curved probe. A fine-tuned encoder may take its place, and is calibrated on
-the rows that did not train it.
+pipeline then learns the labels, with the curved probe. A fine-tuned encoder may take its place, and gets its own
+probe from the rows that did not train it.
 """
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -41,7 +42,7 @@ from cue_jax.runs import identity, run_folder
 from cue_jax.runs.stored_results import FitSummary
 from cue_jax.spelling import command, flag
 from cue_jax.training.plugins import trained_plugin
-from cue_jax.training.trial import OutOfFold, out_of_fold, try_finetuning
+from cue_jax.training.trial import OutOfFold, Trial, out_of_fold, try_finetuning
 from cue_jax.workflows.reporting import kept_in, report_on_calibration_set
 
 logger = logging.getLogger(__name__)
@@ -241,24 +242,25 @@ def _frozen_or_finetuned(frozen: _Fitted, finetune: Finetune, folder: epath.Path
         frozen.source, rows[training], rows[held_out], frozen_logits, folder, seed=seed, forced=finetune != "auto"
     )
     summary = FitSummary(finetuning=trial.figures, untried=None, learning_curve=curve)
-    return _calibrated(trial.source, frozen, held_out, folder) if trial.figures.kept else frozen, summary
+    return _calibrated(trial, frozen, held_out, folder) if trial.figures.kept else frozen, summary
 
 
-def _calibrated(source: NetworkSource, frozen: _Fitted, held_out: np.ndarray, folder: epath.Path | None) -> _Fitted:
+def _calibrated(trial: Trial, frozen: _Fitted, held_out: np.ndarray, folder: epath.Path | None) -> _Fitted:
     """The fine-tuned encoder, calibrated on the held-out rows. An exact split keeps its calibration set."""
-    examples, settings = frozen.rows.examples, frozen.calibration.settings
+    # The curved probe gains little log loss here, but is much better at finding the errors among the surest rows.
+    settings = dataclasses.replace(frozen.calibration.settings, calibrator=CurvedProbe.name)
     if frozen.split.folds:
-        positions = held_out
-        split = splitting.cross_fit(examples[positions], settings)
+        positions, rows = held_out, trial.held_out
+        split = splitting.cross_fit(rows.examples, settings)
     else:
         assert frozen.split.calibration is not None
         positions = np.union1d(held_out, frozen.split.calibration)
+        rows = trial.source.evidence(frozen.rows.examples[positions])
         is_held_out = np.isin(positions, held_out)
         split = splitting.Split(np.flatnonzero(is_held_out), np.flatnonzero(~is_held_out))
 
-    rows = source.evidence(examples[positions])
     # As in `calibrate`, it gets CUE's plug-in for `explain --method ufi`.
     plugin = trained_plugin(CUE(), settings, rows[split.fit], folder=folder)
     calibration, outputs = pipeline.calibrate(rows, settings, split, plugin)
     assert outputs is not None
-    return _Fitted(source, positions, rows, split, calibration, outputs)
+    return _Fitted(trial.source, positions, rows, split, calibration, outputs)
