@@ -2,17 +2,21 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 import pydantic
 
+from cue_jax.calibration.audit import Audit, Terms, audit, risk_limit
 from cue_jax.calibration.calibrators.base import RAW
 from cue_jax.calibration.calibrators.temperature import fixed_temperature
 from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.labelled_evidence import LabelledEvidence
 from cue_jax.calibration.rules import accepted_by, apply_rules
-from cue_jax.calibration.rules.base import Decisions, Request, RiskLimit
+from cue_jax.calibration.rules.base import Decisions, Request
+from cue_jax.calibration.slice_metrics import Decided, SlicedColumn, measure_slices
 from cue_jax.data.examples import Examples
+from cue_jax.data.slices import By, slices_of
 from cue_jax.metrics import multi_label, single_label
 from cue_jax.metrics.effective_size import independent_rows
 from cue_jax.metrics.intervals import Interval, share_interval
@@ -47,9 +51,25 @@ class SplitMetrics(Record):
     truncated: int
     # Each rule's measurement, by the rule's key.
     rules: dict[str, Record] = pydantic.Field(exclude=True)
+    # Only `evaluate` audits, and only a limit on risk.
+    audit: Audit | None = pydantic.Field(default=None, exclude=True)
+    slices: list[pydantic.InstanceOf[SlicedColumn]] = pydantic.Field(default=[], exclude=True)
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether its audit, or that of a slice, shows the error to be above a limit."""
+        in_slices = any(each.is_broken for column in self.slices for each in column.slices.values())
+        return in_slices or (self.audit is not None and self.audit.audit == "broken")
 
     def to_json(self) -> Json:
-        return super().to_json() | {key: measured.to_json() for key, measured in self.rules.items()}
+        content = super().to_json() | {key: measured.to_json() for key, measured in self.rules.items()}
+        if self.audit is not None:
+            content |= self.audit.to_json()
+        if self.slices:
+            content["slices"] = {
+                column.column: {name: each.to_json() for name, each in column.slices.items()} for column in self.slices
+            }
+        return content
 
 
 class SingleLabelSplit(SplitMetrics):
@@ -65,6 +85,9 @@ class MultiLabelSplit(SplitMetrics):
     unsure_a_row: float
     answered: float
     by_class: dict[str, multi_label.LabelMetrics]
+
+
+SomeSplit = TypeVar("SomeSplit", bound=SplitMetrics)
 
 
 def score(calibration: Calibration, rows: LabelledEvidence, *, out_of_domain: bool = False) -> Outputs:
@@ -104,9 +127,20 @@ def measure(calibration: Calibration, outputs: Outputs, seed: int) -> SingleLabe
     return _measure_single_label(shared, outputs, seed)
 
 
+def audited(
+    measured: SomeSplit, calibration: Calibration, outputs: Outputs, by: By, *, whole: bool, set_the_rule: bool
+) -> SomeSplit:
+    """The measurement with the figures of each slice and, if asked, the audit of the `whole` split."""
+    examples = outputs.examples
+    decided = Decided(calibration, outputs.decisions, examples.labels, examples.groups)
+    terms = Terms.of(examples)._replace(set_the_rule=set_the_rule)
+    slices = measure_slices(decided, slices_of(examples, by), terms)
+    return measured.model_copy(update={"audit": audit(*decided, terms) if whole else None, "slices": slices})
+
+
 def other_limits(calibration: Calibration) -> list[Record]:
     """What the calibration set gives at a few usual limits on risk, with everything else as it is."""
-    in_use, kept = calibration.rule(RiskLimit), calibration.kept  # type: ignore[type-abstract]
+    in_use, kept = risk_limit(calibration), calibration.kept
     if in_use is None or kept is None or kept.fit_set is None:
         return []
     screens = [rule for rule in calibration.rules if rule.screens()]

@@ -33,6 +33,15 @@ class Running:
 
 
 @_options
+class Slicing:
+    """Figures for parts of the rows."""
+
+    by: Annotated[tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="COLUMN")] = ()
+    """Also give the figures for each value of this column, such as a channel. The flag may be repeated.
+    A column of dates is cut into periods, which COLUMN:day, COLUMN:week or COLUMN:month chooses."""
+
+
+@_options
 class Dropout:
     """MC dropout, reported beside the usual prediction."""
 
@@ -95,6 +104,7 @@ class Fit:
     multi_label: bool = False
     """Give a row any number of labels, each with a probability of its own."""
     guarantees: Guarantees
+    slicing: Slicing
     reading: ReadOptions
     running: Running
     hosts: Cluster
@@ -118,6 +128,7 @@ class Calibrate:
     multi_label: bool = False
     """The --logits are of independent labels. A model's own config says this."""
     guarantees: Guarantees
+    slicing: Slicing
     reading: ReadOptions
     running: Running
     hosts: Cluster
@@ -125,7 +136,7 @@ class Calibrate:
 
 @_options
 class Evaluate:
-    """Measure accuracy and calibration on rows that did not fit the run. Nothing is fitted."""
+    """Measure a model on rows that did not fit it, and audit its limit on risk. Exits with 3 if that is broken."""
 
     model: Text = None
     """A run folder, a Hugging Face folder or a hub name (NAME or NAME@REVISION)."""
@@ -137,6 +148,7 @@ class Evaluate:
     """A folder for metrics.json, report.html and label_review.csv, which ranks the likely wrong labels."""
     multi_label: bool = False
     """The --logits are of independent labels. A model's own config says this."""
+    slicing: Slicing
     dropout: Dropout
     reading: ReadOptions
     running: Running
@@ -207,6 +219,7 @@ class Monitor:
     """A folder for monitor.json, report.html and to_label.csv, a random sample of the rows."""
     sample: int = 200
     """How many rows to_label.csv holds at most."""
+    slicing: Slicing
     reading: ReadOptions
     running: Running
     hosts: Cluster
@@ -231,18 +244,26 @@ class Sweep:
 
 @_options
 class Compare:
-    """Put two runs side by side on the test rows that they share, and list the rows where they part."""
+    """Put two models side by side on the same rows, and say whether to switch from the first to the second."""
 
     first: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FIRST")]
-    """A folder from fit, train or calibrate."""
+    """The model in use: a run folder, a Hugging Face folder, a hub name or a sweep's cell."""
     second: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="SECOND")]
-    """Another. Differences are this run's figure less the first's."""
+    """Another. Differences are this one's figure less the first's."""
+    data: Text = None
+    """Fresh rows. Without labels, it lists those whose decision changes. Default: the test rows that two runs share."""
+    logits: Text = None
+    """In place of --data: saved logits, with any labels."""
+    second_logits: Text = None
+    """The second model's logits for the same rows, if they are not the first's."""
     out: Text = None
     """A folder for compare.json, report.html and parted_rows.csv."""
     raw: bool = False
-    """Compare the models as they were trained, without their calibrators."""
+    """Compare the models as they were trained, without their calibrators and rules."""
     seed: int = 0
     """Fixes the resamples behind the intervals."""
+    slicing: Slicing
+    reading: ReadOptions
 
 
 @_options

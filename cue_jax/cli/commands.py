@@ -14,8 +14,8 @@ from cue_jax.cli.process import start
 from cue_jax.devices.hosts import Cluster
 from cue_jax.errors import require
 
-# The exit code of `monitor` when the rows have shifted.
-_SHIFTED = 3
+# The exit code when the rows have shifted, or a limit is broken.
+_ALARM = 3
 
 
 def run(command: str, options: Sequence[str]) -> int | None:
@@ -37,6 +37,7 @@ def _fit(given: arguments.Fit, shows: bool) -> None:
         finetune=given.finetune,
         multi_label=given.multi_label,
         reading=given.reading,
+        by=given.slicing.by,
         **vars(given.guarantees),
         **vars(given.running),
     )
@@ -56,6 +57,7 @@ def _calibrate(given: arguments.Calibrate, shows: bool) -> None:
         reading=given.reading,
         calibrator=given.calibrator,
         multi_label=given.multi_label,
+        by=given.slicing.by,
         **vars(given.guarantees),
         **vars(given.running),
     )
@@ -63,7 +65,7 @@ def _calibrate(given: arguments.Calibrate, shows: bool) -> None:
         show_results(results)
 
 
-def _evaluate(given: arguments.Evaluate, shows: bool) -> None:
+def _evaluate(given: arguments.Evaluate, shows: bool) -> int:
     from cue_jax.cli.display import show_results
     from cue_jax.workflows.evaluate import evaluate
 
@@ -75,10 +77,12 @@ def _evaluate(given: arguments.Evaluate, shows: bool) -> None:
         reading=given.reading,
         mc_dropout=given.dropout.settings,
         multi_label=given.multi_label,
+        by=given.slicing.by,
         **vars(given.running),
     )
     if shows:
         show_results(results)
+    return _ALARM if results._run_metrics.splits["test"].is_broken else 0
 
 
 def _predict(given: arguments.Predict, shows: bool) -> None:
@@ -131,14 +135,14 @@ def _faithfulness(given: arguments.Explain, shows: bool) -> None:
 
 
 def _monitor(given: arguments.Monitor, shows: bool) -> int:
-    from cue_jax.cli.display import show_verdict
+    from cue_jax.cli.display import show_drift
     from cue_jax.workflows.monitor import check_drift
 
-    options = {"sample": given.sample, "reading": given.reading, **vars(given.running)}
+    options = {"sample": given.sample, "by": given.slicing.by, "reading": given.reading, **vars(given.running)}
     report = check_drift(given.model, given.data, out=given.out, logits=given.logits, **options)
     if shows:
-        show_verdict(report.verdict(), given.out)
-    return _SHIFTED if report.shifted else 0
+        show_drift(report, given.out)
+    return _ALARM if report.shifted else 0
 
 
 def _sweep(given: arguments.Sweep, shows: bool) -> None:
@@ -158,9 +162,11 @@ def _sweep(given: arguments.Sweep, shows: bool) -> None:
 
 def _compare(given: arguments.Compare, shows: bool) -> None:
     from cue_jax.cli.display import show_comparison
-    from cue_jax.workflows.compare import compare_runs
+    from cue_jax.workflows.compare import compare_models
+    from cue_jax.workflows.compare_on_rows import FreshRows
 
-    comparison = compare_runs(given.first, given.second, out=given.out, raw=given.raw, seed=given.seed)
+    rows = FreshRows.of(given.data, given.logits, given.second_logits, None, given.reading, given.slicing.by)
+    comparison = compare_models(given.first, given.second, rows, out=given.out, raw=given.raw, seed=given.seed)
     show_comparison(comparison, given.out)
 
 

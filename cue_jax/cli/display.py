@@ -1,5 +1,6 @@
 """What each command prints on standard output."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,11 +18,14 @@ from cue_jax.metrics.single_label import MethodMetrics
 from cue_jax.prediction.predictions import Prediction
 from cue_jax.records import Json
 from cue_jax.rendering import percent, printable
-from cue_jax.report.comparison import GROUP_TITLES, HEADER, Comparison
+from cue_jax.report.comparison import GROUP_TITLES, HEADER, Compared, Comparison
+from cue_jax.report.findings import SHOWN_LINES, Finding, Grid
 from cue_jax.report.glossary import Glossary, glossary_of
-from cue_jax.report.run_report import verdict_of
-from cue_jax.report.verdict import Finding
-from cue_jax.runs.run_folder import LABEL_REVIEW, REPORT
+from cue_jax.report.monitor import DriftReport
+from cue_jax.report.run_report import leads_with_decision, verdict_of
+from cue_jax.report.slices import slice_grid
+from cue_jax.runs.run_folder import LABEL_REVIEW, PARTED_ROWS, REPORT
+from cue_jax.runs.stored_results import RunMetrics
 
 if TYPE_CHECKING:
     # Importing these would load matplotlib and Orbax for every command.
@@ -52,23 +56,58 @@ def console() -> rich.console.Console:
     return plain
 
 
-def show_verdict(findings: Iterable[Finding], folder: str | None) -> None:
-    """Print the findings, and where the files that say more are."""
+def show_results(results: "Results") -> None:
+    metrics = results._run_metrics
+    parts = [
+        functools.partial(_show_verdict, verdict_of(metrics), map(slice_grid, metrics.splits["test"].slices)),
+        functools.partial(_show_methods, metrics),
+    ]
+    for show in parts if leads_with_decision(metrics) else reversed(parts):
+        show()
+    _show_files(results.folder)
+    if results.least_sure and metrics.command != "evaluate":
+        out = console()
+        out.print("\nThe least sure test texts, with the words behind the doubt:")
+        for explanation in results.least_sure[:_SHOWN_DOUBTS]:
+            out.print("", in_terminal(explanation))
+
+
+def show_drift(report: DriftReport, folder: str | None) -> None:
+    _show_verdict(report.verdict(), report.grids())
+    _show_files(folder)
+
+
+def show_comparison(comparison: Compared, folder: str | None) -> None:
+    console().print(*map(printable, comparison.titles()), "", sep="\n")
+    _show_verdict(comparison.verdict(), comparison.slice_grids())
+    if isinstance(comparison, Comparison):
+        _show_differences(comparison)
+    _show_files(folder)
+
+
+def _show_verdict(findings: Iterable[Finding], grids: Iterable[Grid]) -> None:
     out = console()
     for finding in findings:
-        out.print(printable(finding.headline), style="bold")
+        out.print(printable(finding.headline), style="bold red" if finding.alarms else "bold")
         out.print(printable(finding.detail), end="\n\n")
+    for title, header, lines in grids:
+        if len(lines) > SHOWN_LINES:
+            title += f": the first {SHOWN_LINES} of {len(lines):,}"
+        rows = [[_in_one_line([name], 60), *cells] for (name, *cells), _ in lines[:SHOWN_LINES]]
+        out.print(_table(header, rows, title))
+
+
+def _show_files(folder: str | None) -> None:
+    """Print where the files that say more are."""
     if not folder:
         return
-    for title, name in (("Report", REPORT), ("Likely wrong labels", LABEL_REVIEW)):
+    for title, name in (("Report", REPORT), ("Likely wrong labels", LABEL_REVIEW), ("Rows that differ", PARTED_ROWS)):
         path = files.as_path(folder) / name
         if path.exists():
-            out.print(printable(f"{title}: {path}"), soft_wrap=True)
+            console().print(printable(f"{title}: {path}"), soft_wrap=True)
 
 
-def show_results(results: "Results") -> None:
-    out = console()
-    metrics = results._run_metrics
+def _show_methods(metrics: RunMetrics) -> None:
     glossary = glossary_of(metrics.calibration.link, zero_shot=metrics.calibration.zero_shot)
     for name, split in metrics.splits.items():
         rows = []
@@ -77,17 +116,11 @@ def show_results(results: "Results") -> None:
             mark = " (in use)" if method == metrics.calibration.method and method != RAW else ""
             rows.append([glossary.title(method) + mark, *cells.values()])
         title = f"{name}: {split.n:,} rows, {split.skipped:,} skipped, {split.truncated:,} truncated"
-        out.print(_table(["Method", *cells], rows, title))
-    show_verdict(verdict_of(metrics), results.folder)
-    if results.least_sure and metrics.command != "evaluate":
-        out.print("\nThe least sure test texts, with the words behind the doubt:")
-        for explanation in results.least_sure[:_SHOWN_DOUBTS]:
-            out.print("", in_terminal(explanation))
+        console().print(_table(["Method", *cells], rows, title))
 
 
-def show_comparison(comparison: Comparison, folder: str | None) -> None:
+def _show_differences(comparison: Comparison) -> None:
     out = console()
-    out.print(*map(printable, comparison.titles()), "", sep="\n")
     for name, split in comparison.splits.items():
         out.print(_table(HEADER, comparison.table(split), f"{name}: {split.rows:,} shared rows"))
     for side in ("second", "first"):
@@ -99,7 +132,6 @@ def show_comparison(comparison: Comparison, folder: str | None) -> None:
             second = percent(row.second_probability_of_true, 0)
             out.print(printable(f"  {_in_one_line(row.texts, 200) or f'Row {row.row}'}"))
             out.print(printable(f"  The first gives {row.true} {first}, and the second {second}."), end="\n\n")
-    show_verdict(comparison.verdict(), folder)
 
 
 def prediction_line(prediction: Prediction, texts: Sequence[str]) -> str:

@@ -92,6 +92,8 @@ class Examples:
     origin: Origin | None = None
     # What each row of that table was read as.
     understood: Sequence[Understood] = ()
+    # What a run keeps of the user's other columns: by title, the cell of each row by its number.
+    categories: Mapping[str, Mapping[int, str]] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -15,6 +15,7 @@ NO_LABEL = "no label"
 SEVERAL = "several labels"
 UNDECIDED = "annotators undecided"
 NOT_ACCEPTED = "not accepted in Prodigy"
+PASSED_OVER = "no label, above rows that have one"
 REASONS = (NO_LABEL, SEVERAL, UNDECIDED, NOT_ACCEPTED)
 
 # In --label-map, the rows whose cell of several labels is blank.
@@ -65,6 +66,14 @@ def label_text(cell: Any) -> str:
 def label_among(cell: Any, classes: Collection[str]) -> str:
     """The cell's `label_text`, except that a class's exact name, such as `+1` or `01`, stays as it is."""
     return cell if isinstance(cell, str) and cell in classes else label_text(cell)
+
+
+def with_class_names(cell: Any, names: Sequence[str]) -> Any:
+    """The cell with the names that its file gives to the classes' numbers."""
+    if isinstance(cell, list):
+        return [with_class_names(part, names) for part in cell]
+    number = label_text(cell)
+    return names[int(number)] if number.isdecimal() and int(number) < len(names) else cell
 
 
 def label_key(label: str) -> str:

@@ -18,11 +18,13 @@ from cue_jax.data.entries import counted
 from cue_jax.data.formats import memory
 from cue_jax.data.formats.input_file import InputFile
 from cue_jax.data.formats.json import records
-from cue_jax.data.labels import label_text
+from cue_jax.data.labels import are_nameless, label_text
 from cue_jax.data.named_logits import NamedColumns, classes_named
 from cue_jax.data.read_options import ReadOptions
-from cue_jax.data.reading import Rows, open_file, open_table
+from cue_jax.data.reading import Rows, end_to_end, open_file, open_table, parts_of, source_name
 from cue_jax.data.table import Row, Table, as_text, require_within, simplified
+from cue_jax.data.usual_titles import LOGITS_COLUMN, OWN_PREFIX
+from cue_jax.data.writing import fitted_to
 from cue_jax.errors import InputError, cause_of, listing, require
 from cue_jax.notices import warn
 from cue_jax.records import Json
@@ -69,7 +71,9 @@ def read_logits(
 
     `known` has a model's classes, for rows that name only a few.
     """
-    saved = _joined(list(_parts(given, options, known)()))
+    sources = parts_of(given, "`logits`").values()
+    of_sources = [_joined(list(_parts(source, options, known)())) for source in sources]
+    saved = of_sources[0] if len(of_sources) == 1 else _as_one(source_name(given, "`logits`"), of_sources, options)
     if labels is not None:
         saved = saved._replace(labels=memory.column(labels, "`labels`"))
         require(
@@ -94,6 +98,40 @@ def _joined(parts: Sequence[SavedLogits]) -> SavedLogits:
         texts=list(chained(part.texts for part in parts)),
         numbers=list(chained(part.numbers for part in parts)),
     )
+
+
+def _as_one(name: str, sources: Sequence[SavedLogits], options: ReadOptions) -> SavedLogits:
+    """The rows of several files, with their other columns side by side and their rows counted through."""
+    sources = [_checked([saved], announce=False) for saved in sources]
+    named = next((saved for saved in sources if not are_nameless(saved.classes)), sources[0])
+    for saved in sources:
+        require(
+            saved.classes == named.classes
+            or (are_nameless(saved.classes) and len(saved.classes) == len(named.classes)),
+            f"{saved.table.name} has logits for {listing(saved.classes)}, but {named.table.name} for "
+            f"{listing(named.classes)}, so they cannot be read as one.",
+        )
+    table = end_to_end(name, [_other_columns(saved, options) for saved in sources], by_title=True)
+    joined = _joined(sources)
+    return joined._replace(table=table, lines=list(range(1, len(joined.lines) + 1)), classes=named.classes, numbers=())
+
+
+def _other_columns(saved: SavedLogits, options: ReadOptions) -> Table:
+    """The table without the texts, the labels and what we added, and with a row for each row of logits."""
+    table, layout = saved.table, review_files.layout_of(saved.table)
+    used = {"text", "texts", *_label_keys(options), *map(simplified, (*layout.texts, *layout.choices, *layout.labels))}
+    kept = [
+        index
+        for index, title in enumerate(table.header)
+        if simplified(title) not in used and not title.startswith(OWN_PREFIX)
+    ]
+
+    def rows() -> Iterator[Row]:
+        for line, cells in table.rows() if table.header else ((line, ()) for line in saved.lines):
+            whole = fitted_to(table.header, cells)
+            yield Row(line, [whole[index] for index in kept])
+
+    return dataclasses.replace(table, header=[table.header[index] for index in kept], rows=rows)
 
 
 def _checked(parts: Iterable[SavedLogits], *, announce: bool) -> SavedLogits:
@@ -152,8 +190,7 @@ def _parts(given: Rows, options: ReadOptions, known: Sequence[str]) -> _Parts:
         return _from_memory(given, options, known)
     file = open_file(given, options.size_limit)
     if review_files.has_logits(file.start(1 << 16)):
-        review = open_table(given, options, labelled=True)
-        return lambda: _from_records(review, lambda: review_files.logit_records(review), ReadOptions(), known)
+        return _from_our_file(given, options, known)
     if not file.start().startswith(b"PK"):
         return functools.partial(_from_json, file.decoded(options.encoding), options, known)
     try:
@@ -168,6 +205,12 @@ def _parts(given: Rows, options: ReadOptions, known: Sequence[str]) -> _Parts:
             f"{file.name} is damaged, or holds more than plain arrays: {error}. Save names with `.astype(str)`."
         ) from error
     return _from_arrays(file.name, arrays, options, first_row=1)
+
+
+def _from_our_file(given: Rows, options: ReadOptions, known: Sequence[str]) -> _Parts:
+    """The parts of a review or a sample, as a file or as a data frame of one."""
+    table = open_table(given, options, labelled=True, name="`logits`")
+    return lambda: _from_records(table, lambda: review_files.logit_records(table), ReadOptions(), known)
 
 
 def _from_json(file: InputFile, options: ReadOptions, known: Sequence[str]) -> Iterator[SavedLogits]:
@@ -198,6 +241,8 @@ def _from_memory(given: Any, options: ReadOptions, known: Sequence[str]) -> _Par
     if not memory.has_columns(given):
         return _from_arrays("`logits`", {"logits": given}, options, first_row=0)
     table = memory.read(given, "`logits`")
+    if LOGITS_COLUMN in table.header:
+        return _from_our_file(table, options, known)
     require(
         "logits" in map(simplified, table.header),
         f"`logits` has no column named logits; it has {listing(table.header)}. "

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cue_jax.data import review_files
-from cue_jax.data.columns import column_named, find_columns, repeats_of
-from cue_jax.data.entries import lines_of
+from cue_jax.data.columns import Columns, column_named, find_columns, repeats_of
+from cue_jax.data.entries import Entry, lines_of
 from cue_jax.data.examples import (
     Examples,
     Origin,
@@ -68,6 +68,18 @@ class _LabelColumns(NamedTuple):
     are_flags: bool
 
 
+class LabelLists(NamedTuple):
+    """Every row of a table with its labels as the file writes them, and where those were found."""
+
+    entries: Sequence[Entry]
+    names: Sequence[Names]
+    columns: Columns
+    # As in `_LabelColumns`.
+    indices: tuple[int, ...]
+    are_flags: bool
+    mapping: review_files.MapToApply
+
+
 def read_multi_label(
     table: Table,
     options: ReadOptions,
@@ -75,39 +87,44 @@ def read_multi_label(
     model_classes: Callable[[], Sequence[str]] = tuple,
 ) -> Examples:
     """Every usable row of a table that has any number of labels a row. With no `classes`, they are the file's."""
+    lists = label_lists(table, options, classes or ())
+    classes, label_map = lists.mapping.classes, lists.mapping.pending
+    titles = [table.header[index].strip() for index in lists.indices]
+    if not classes and not label_map:
+        classes = titles if lists.are_flags else table.class_names.get(table.header[lists.indices[0]], ())
+    if not classes:
+        labels = [name for names in lists.names if not isinstance(names, NoGold) for name in names]
+        classes = classes_in_file(table, ", ".join(titles), labels, label_map, model_classes)
+
+    rows = [
+        MultiLabelRow(entry.row.line, entry.texts, names)
+        for entry, names in zip(lists.entries, lists.names, strict=True)
+    ]
+    examples = as_multi_label(table, rows, classes, label_map)
+    _warn_of_a_row_for_each_label(examples)
+    origin = Origin(lists.columns, lists.indices, lists.are_flags, lists.mapping.whole, options.label_separator)
+    return dataclasses.replace(examples, origin=origin)
+
+
+def label_lists(table: Table, options: ReadOptions, classes: Sequence[str]) -> LabelLists:
     columns = find_columns(table, options, labelled=False)
     require(not columns.choices, f"{table.name} holds multiple-choice questions, which have one label each.")
-    indices, are_flags = _find_label_columns(table, options, classes or (), columns.texts)
+    indices, are_flags = _find_label_columns(table, options, classes, columns.texts)
     titles = [table.header[index].strip() for index in indices]
-    label_map, whole_map, classes = review_files.mapped_once(table, titles, options.label_map, classes or ())
-    options = dataclasses.replace(options, label_map=label_map)
+    mapping = review_files.mapped_once(table, titles, options.label_map, classes)
+    options = dataclasses.replace(options, label_map=mapping.pending)
     columns = dataclasses.replace(columns, label=None if are_flags else indices[0])
     entries = list(bounded_entries(table, columns, options))
     kept = [entry.row for entry in entries if not entry.problem]
 
     if are_flags:
         logger.info("%s: %d labels have a column each: %s.", table.name, len(titles), listing(titles, 50))
-        names = _flagged_in(table, indices, kept)
-        _require_every_class(table, titles, classes, options)
-        listed: Sequence[str] = titles
+        of_kept = iter(_flagged_in(table, indices, kept))
+        _require_every_class(table, titles, mapping.classes, options)
     else:
-        names = _named_in(table, indices, kept, options, classes)
-        listed = table.class_names.get(table.header[indices[0]], ())
-    if not classes and not label_map:
-        classes = listed
-    if not classes:
-        lists = (row_names for row_names in names if not isinstance(row_names, NoGold))
-        labels = list(itertools.chain.from_iterable(lists))
-        classes = classes_in_file(table, ", ".join(titles), labels, label_map, model_classes)
-
-    remaining = iter(names)
-    rows = [
-        MultiLabelRow(row.line, texts, NoGold(problem) if problem else next(remaining))
-        for row, texts, problem in entries
-    ]
-    examples = as_multi_label(table, rows, classes, label_map)
-    _warn_of_a_row_for_each_label(examples)
-    return dataclasses.replace(examples, origin=Origin(columns, indices, are_flags, whole_map, options.label_separator))
+        of_kept = iter(_named_in(table, indices, kept, options, mapping.classes))
+    names = [NoGold(entry.problem) if entry.problem else next(of_kept) for entry in entries]
+    return LabelLists(entries, names, columns, indices, are_flags, mapping)
 
 
 # A link's reader takes a table, the options, the classes if they are known, and a way to ask for the model's.

@@ -16,7 +16,7 @@ from cue_jax.data.formats import annotation_tools, delimited, json, memory
 from cue_jax.data.formats.input_file import InputFile
 from cue_jax.data.read_options import PLAIN_TEXT, ReadOptions
 from cue_jax.data.table import Row, Table, require_within
-from cue_jax.errors import InputError, require
+from cue_jax.errors import InputError, listing, require
 
 # A file's path, a pandas or Polars DataFrame, a Hugging Face Dataset, a dict of columns, a list of dicts or of texts.
 Rows = Any
@@ -38,16 +38,43 @@ def open_table(
     Unless it is `labelled`, a text file with no sign of columns has a row a line. `name` is for rows in memory.
     The model's `classes` tell a column of labels where there is no header.
     """
-    if isinstance(data, Table):
-        table = data
-    elif not files.is_path(data):
-        table = memory.read(data, name)
-    elif paths := files.matching(data):
-        tables = [open_table(path, options, labelled=labelled, classes=classes) for path in paths]
-        return _joined(os.fspath(data), tables)
+    return end_to_end(
+        source_name(data, name), open_tables(data, options, labelled=labelled, name=name, classes=classes)
+    )
+
+
+def open_tables(
+    data: Rows, options: ReadOptions, *, labelled: bool, name: str = "`data`", classes: Sequence[str] = ()
+) -> list[Table]:
+    """The same, with a table for each file that matches a pattern, or for each path or data frame of a list."""
+    tables = []
+    for part_name, part in parts_of(data, name).items():
+        if isinstance(part, Table):
+            table = part
+        elif files.is_path(part):
+            table = _read_file(part, options, classes, labelled=labelled)
+        else:
+            table = memory.read(part, part_name)
+        table = _with_named_fields(table, options)
+        tables.append(annotation_tools.as_plain_table(table, options, classes, labelled=labelled))
+    return tables
+
+
+def parts_of(data: Rows, name: str) -> dict[str, Rows]:
+    """The one or more sources that `data` stands for, each under a name for messages. A string in a list is a text."""
+    if files.is_path(data):
+        parts = files.matching(data)
+    elif isinstance(data, list | tuple) and all(
+        isinstance(part, os.PathLike) or memory.is_table(part) for part in data
+    ):
+        parts = list(data)
     else:
-        table = _read_file(data, options, classes, labelled=labelled)
-    return annotation_tools.as_plain_table(_with_named_fields(table, options), options, classes, labelled=labelled)
+        parts = []
+    return {f"part {number} of {name}": part for number, part in enumerate(parts, 1)} or {name: data}
+
+
+def source_name(data: Rows, name: str = "`data`") -> str:
+    return os.fspath(data) if files.is_path(data) else name
 
 
 def open_file(given: files.PathLike, size_limit: int | None) -> InputFile:
@@ -67,35 +94,40 @@ def open_file(given: files.PathLike, size_limit: int | None) -> InputFile:
     return InputFile(epath.Path(copy.name), name, size_limit=size_limit)
 
 
-def _joined(name: str, tables: Sequence[Table]) -> Table:
-    """The tables end to end, with the rows counted through. Only JSON records may differ in their columns."""
+def end_to_end(name: str, tables: Sequence[Table], *, by_title: bool = False) -> Table:
+    """The tables as one, with the rows counted through. Only JSON records may differ in their columns by default."""
     first = tables[0]
+    if len(tables) == 1:
+        return first
     header = list(dict.fromkeys(title for table in tables for title in table.header))
     for table in tables:
+        is_alike = list(table.header) == list(first.header) or "JSON" in table.form
         require(
-            table.class_names == first.class_names
-            and (list(table.header) == list(first.header) or "JSON" in table.form),
+            by_title or (is_alike and table.class_names == first.class_names),
             f"{table.name} and {first.name} differ in their columns, so they cannot be read as one.",
         )
+    are_same = all(list(table.header) == list(first.header) for table in tables)
 
     def cells() -> Iterator[Sequence[Any]]:
         for table in tables:
-            is_same = list(table.header) == list(first.header) and len(set(first.header)) == len(header)
             for row in table.rows():
-                if is_same:
+                if are_same:
                     yield row.cells
                 else:
                     record = dict(zip(table.header, row.cells, strict=False))
-                    yield [record.get(title) for title in header]
+                    # A broken line keeps its extra cells, and so stays broken.
+                    yield [*map(record.get, header), *row.cells[len(table.header) :]]
 
-    count = "1 file" if len(tables) == 1 else f"{len(tables):,} files"
+    forms = listing(dict.fromkeys(filter(None, (table.form for table in tables))))
     return dataclasses.replace(
         first,
         name=name,
-        header=header if len(header) > len(first.header) else first.header,
+        header=first.header if are_same else header,
         rows=lambda: itertools.starmap(Row, enumerate(cells(), 1)),
         unit="row",
-        form=f"{count} of {first.form}",
+        in_memory=all(table.in_memory for table in tables),
+        index=None,
+        form=forms and f"{len(tables):,} files of {forms}",
     )
 
 

@@ -4,6 +4,7 @@ They keep the user's columns under the user's names. So that no flag or guess is
 carries the file's `Layout`.
 """
 
+import base64
 import collections
 import contextlib
 import dataclasses
@@ -18,7 +19,7 @@ import numpy as np
 import pydantic
 
 from cue_jax.data.label_matching import named_classes
-from cue_jax.data.labels import NO_LABEL, REASONS, NoGold, label_key, label_text, parse_label_map
+from cue_jax.data.labels import NO_LABEL, PASSED_OVER, REASONS, NoGold, label_key, label_text, parse_label_map
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.table import Row, Table, as_text
 from cue_jax.data.usual_titles import LAYOUT_COLUMN, LOGITS_COLUMN, NOTE_COLUMN, PROBABILITY_COLUMN, ROW_COLUMN, key_of
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 # Starts the note on a review's row that has no rank, and is followed by the reason.
 NOT_RANKED = "not ranked: "
 SAMPLED_ANSWER = "a place in a sample of answered rows"
+_VEILED = "base64:"
 # By key, as a title may come back in capitals or with spaces.
 _ADDED_TITLES = {key_of(title): title for title in (ROW_COLUMN, LAYOUT_COLUMN, NOTE_COLUMN, LOGITS_COLUMN)}
 
@@ -154,6 +156,24 @@ def as_written(table: Table, options: ReadOptions) -> Table | None:
     return dataclasses.replace(table, header=header, rows=rows, class_names=class_names or table.class_names)
 
 
+def with_gaps_marked(table: Table) -> Table:
+    """A sample in which a blank label above the last filled one says so. Whoever labels may pass over hard rows."""
+    titles = layout_of(table).labels
+    if not (is_sample(table) and titles and titles[0] in table.header):
+        return table
+    column = table.header.index(titles[0])
+    is_blank = [not _cell(table, row, titles[0]).strip() for row in table.rows()]
+    last_filled = max((number for number, blank in enumerate(is_blank) if not blank), default=0)
+
+    def rows() -> Iterator[Row]:
+        for number, (line, cells) in enumerate(table.rows()):
+            if number < last_filled and is_blank[number] and column < len(cells):
+                cells = [*cells[:column], NoGold(PASSED_OVER), *cells[column + 1 :]]
+            yield Row(line, cells)
+
+    return dataclasses.replace(table, rows=rows)
+
+
 def layout_of(table: Table) -> Layout:
     """The layout that a table carries. It is empty for other people's files, and for those of older releases."""
     if LAYOUT_COLUMN not in table.header:
@@ -225,14 +245,19 @@ def lasting_numbers(table: Table) -> list[int] | None:
     return np.argsort(np.argsort(places, kind="stable")).tolist()
 
 
+def veiled(logits: Sequence[float]) -> str:
+    """A row's logits as a cell from which whoever labels the row cannot read the model's answer."""
+    return _VEILED + base64.urlsafe_b64encode(np.array(logits, "<f4").tobytes()).decode()
+
+
 def has_logits(start: bytes) -> bool:
-    """Whether a file that starts so is the review of saved logits."""
+    """Whether a file that starts so is a review or a sample of saved logits."""
     first_line = start.partition(b"\n")[0]
     return LOGITS_COLUMN.encode() in first_line and not first_line.lstrip().startswith((b"{", b"["))
 
 
 def logit_records(table: Table) -> Iterator[tuple[int, Json]]:
-    """The rows of a review of saved logits as records of saved logits, each with its line."""
+    """The rows of a review or a sample as records of saved logits, each with its line."""
     layout = layout_of(table)
     texts = (*layout.texts, *layout.choices)
     require(
@@ -244,7 +269,7 @@ def logit_records(table: Table) -> Iterator[tuple[int, Json]]:
         if not label.strip():
             label = unlabelled(table, row) or label
         record = {
-            "logits": _decoded(_cell(table, row, LOGITS_COLUMN)),
+            "logits": _logits_in(_cell(table, row, LOGITS_COLUMN)),
             "classes": list(layout.classes),
             "label": label,
             "texts": [_cell(table, row, title) for title in texts],
@@ -264,6 +289,13 @@ def _decoded(cell: Any) -> Any:
     with contextlib.suppress(ValueError, TypeError):
         return json.loads(cell)
     return cell
+
+
+def _logits_in(cell: str) -> Any:
+    if cell.startswith(_VEILED):
+        with contextlib.suppress(ValueError):
+            return np.frombuffer(base64.urlsafe_b64decode(cell.removeprefix(_VEILED)), "<f4")
+    return _decoded(cell)
 
 
 def _require_fitting_flags(table: Table, options: ReadOptions) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 from cue_jax import files
 from cue_jax.data.examples import Examples, with_groups
 from cue_jax.data.formats import memory
+from cue_jax.data.joining import open_labelled
 from cue_jax.data.multi_label import READERS
 from cue_jax.data.partitions import partition, renumbered
 from cue_jax.data.read_options import ReadOptions
-from cue_jax.data.reading import open_table
 from cue_jax.data.table import Table
 from cue_jax.data.tasks import TASKS
 from cue_jax.errors import require, suggestion
@@ -100,7 +100,7 @@ def load_splits(
     classes = task.classes if task else None
     splits: dict[str, Examples] = {}
     for name in SPLITS:
-        opened = _open_split(data, name, options, classes or ())
+        opened = _open_split(data, name, options, link, classes or ())
         if opened is None:
             continue
         table, table_options = opened
@@ -119,13 +119,13 @@ def load_splits(
 
 
 def _open_split(
-    data: Data, name: str, options: ReadOptions, classes: Sequence[str]
+    data: Data, name: str, options: ReadOptions, link: Link, classes: Sequence[str]
 ) -> tuple[Table, ReadOptions] | None:
     """A split's table and the options to read it with, or None if neither the user nor the hub has it."""
     given = getattr(data, name)
     if given is not None:
         rows = given.table if isinstance(given, _NamedTable) else given
-        return open_table(rows, options, labelled=True, classes=classes), options
+        return open_labelled(rows, options, link, classes)
     hub_splits = TASKS[data.task].splits if data.task and not data.train else {}
     # The hub's ood_dev is of another domain than the user's ood file.
     if name not in hub_splits or (name == "ood_dev" and data.ood):

@@ -35,7 +35,9 @@ PAIRS = (
 )
 # A question's context and, in SWAG and HellaSwag, the words that start every choice.
 CONTEXTS = (("sent1", "sent2"), ("ctxa", "ctxb"), ("startphrase",), ("ctx",), ("context",), ("question",), ("text",))
-# Added to the files that go to a person for labels and come back as input. Only a review has the last two.
+# Starts the title of every column that we add to a file.
+OWN_PREFIX = "cue_"
+# Added to the files that go to a person for labels and come back as input. Only a review has a note.
 ROW_COLUMN = "cue_row"
 LAYOUT_COLUMN = "cue_layout"
 NOTE_COLUMN = "cue_note"

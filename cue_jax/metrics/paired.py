@@ -89,11 +89,18 @@ def measure_pair(split: str, first: Side, second: Side, seed: int) -> PairedSpli
             shared=shared,
         )
 
-    examples = first.examples[first_rows]
-    logits = {"first": first.logits[first_rows], "second": second.logits[second_rows][:, np.argsort(class_order)]}
+    second_logits = second.logits[second_rows][:, np.argsort(class_order)]
+    paired = measure_logits(first.examples[first_rows], first.logits[first_rows], second_logits, seed)
+    return paired._replace(rows_not_shared=not_shared)
+
+
+def measure_logits(examples: Examples, first: np.ndarray, second: np.ndarray, seed: int) -> PairedSplit:
+    """The same from both models' logits for these very examples."""
+    logits = {"first": first, "second": second}
     measure_methods = multi_label.measure_methods if examples.link == SIGMOID else single_label.measure_methods
     measured = measure_methods(logits, examples.labels, examples.groups, seed, baseline="first")
-    return PairedSplit(shared, not_shared, measured["first"], measured["second"], _parted_rows(examples, logits))
+    not_shared = dict.fromkeys(logits, 0)
+    return PairedSplit(len(examples), not_shared, measured["first"], measured["second"], _parted_rows(examples, logits))
 
 
 def _class_order(first: Side, second: Side) -> np.ndarray:

@@ -57,10 +57,13 @@ class _Shift(NamedTuple):
     scale: float
 
 
-def mix_signal(calibration: Calibration, reference: ScoredRows, new: Histograms, crowding: float) -> MixSignal | None:
+def mix_signal(
+    calibration: Calibration, reference: ScoredRows, new: Histograms, crowding: float, shared_by: int = 1
+) -> MixSignal | None:
     """The test of the new rows' mix, or None if the model has no limit that a mix of classes could break.
 
-    `crowding` is how many times larger the groups of the new rows are than those of the reference.
+    `crowding` is how many times larger the groups of the new rows are than those of the reference. The level is
+    `shared_by` this many such tests.
     """
     if calibration.multiple_choice:
         return None
@@ -74,7 +77,8 @@ def mix_signal(calibration: Calibration, reference: ScoredRows, new: Histograms,
     for rule in rules:
         exposures = [exposure for exposure in rule.exposures(decisions, reference.labels) if exposure.trials.any()]
         for exposure in exposures:
-            signals.append(_signal(rule, exposure, shift, reference, _LEVEL / len(exposures), calibration.classes))
+            level = _LEVEL / shared_by / len(exposures)
+            signals.append(_signal(rule, exposure, shift, reference, level, calibration.classes))
     return min(signals, key=lambda signal: (not signal.shifted, signal.p_value), default=None)
 
 

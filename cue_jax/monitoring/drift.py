@@ -3,6 +3,7 @@
 Both sides are kept as histograms, so a test's cost does not grow with the rows.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -92,8 +93,13 @@ def rise_in_last_bin(reference: np.ndarray, new: np.ndarray) -> np.ndarray:
     return new[..., -1] - reference[..., -1]
 
 
-def detect_drift(reference: Histograms, new: Histograms, bursts: tuple[float, float], seed: int) -> dict[str, Signal]:
-    """Test each signal that both sides have. `bursts` says, for each side, how many related rows count as one."""
+def detect_drift(
+    reference: Histograms, new: Histograms, bursts: tuple[float, float], seed: int, shared_by: int = 1
+) -> dict[str, Signal]:
+    """Test each signal that both sides have. `bursts` says, for each side, how many related rows count as one.
+
+    The level is `shared_by` this many such comparisons.
+    """
     reference_burst, new_burst = bursts
     tests: dict[str, tuple[np.ndarray, np.ndarray, Statistic, float]] = {
         "novelty": (reference.novelty, new.novelty, kolmogorov_smirnov, 0.1),
@@ -106,21 +112,22 @@ def detect_drift(reference: Histograms, new: Histograms, bursts: tuple[float, fl
     for name, (reference_counts, new_counts, statistic, least_size) in tests.items():
         if not (reference_counts.any() and new_counts.any()):
             continue
-        test = permutation_test(
-            _scaled_down(reference_counts, 1 / reference_burst),
-            _scaled_down(new_counts, 1 / new_burst),
-            statistic,
-            seed,
-        )
+        counts = _scaled_down(reference_counts, 1 / reference_burst), _scaled_down(new_counts, 1 / new_burst)
+        test = permutation_test(*counts, statistic, seed)
+        # A lower level takes more permutations, and only a test that has passed the usual one can reach it.
+        if shared_by > 1 and test.p_value <= _LEVEL and test.statistic >= least_size:
+            test = permutation_test(*counts, statistic, seed, rounds=math.ceil(shared_by / 5))
         size = test.statistic
         if statistic is total_variation:
             size -= test.null_median  # Over many classes, chance alone moves a large share of rows.
-        shifted = size >= least_size and test.p_value <= _LEVEL
+        shifted = size >= least_size and test.p_value <= _LEVEL / shared_by
         signals[name] = Signal(size=max(size, 0), least_size=least_size, p_value=test.p_value, shifted=shifted)
     return signals
 
 
-def permutation_test(reference: np.ndarray, new: np.ndarray, statistic: Statistic, seed: int) -> PermutationTest:
+def permutation_test(
+    reference: np.ndarray, new: np.ndarray, statistic: Statistic, seed: int, rounds: int = 1
+) -> PermutationTest:
     """A one-sided test on two histograms. A permutation of the rows is a hypergeometric draw from their sum."""
     # Empty bins only cost time, but a statistic may single out the last.
     is_kept = np.append((reference + new)[:-1] > 0, True)
@@ -128,10 +135,15 @@ def permutation_test(reference: np.ndarray, new: np.ndarray, statistic: Statisti
     observed = float(statistic(reference / reference.sum(), new / new.sum()))
 
     pooled = reference + new
-    permuted = np.random.default_rng(seed).multivariate_hypergeometric(pooled, reference.sum(), _PERMUTATIONS)
-    null = statistic(permuted / reference.sum(), (pooled - permuted) / new.sum())
+    generator = np.random.default_rng(seed)
+
+    def permuted_statistics() -> np.ndarray:
+        permuted = generator.multivariate_hypergeometric(pooled, reference.sum(), _PERMUTATIONS)
+        return statistic(permuted / reference.sum(), (pooled - permuted) / new.sum())
+
+    null = np.concatenate([permuted_statistics() for _ in range(rounds)])
     as_large = int((null >= observed - 1e-12).sum())
-    return PermutationTest(observed, float(np.median(null)), (1 + as_large) / (1 + _PERMUTATIONS))
+    return PermutationTest(observed, float(np.median(null)), (1 + as_large) / (1 + len(null)))
 
 
 def _scaled_down(counts: np.ndarray, factor: float) -> np.ndarray:

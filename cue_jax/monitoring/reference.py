@@ -22,10 +22,13 @@ class Reference(NamedTuple):
     in_sample: Histograms | None = None
 
     @classmethod
-    def of(cls, calibration: Calibration, share_left_out: float = 0, seed: int = 0) -> "Reference":
+    def of(
+        cls, calibration: Calibration, share_left_out: float = 0, seed: int = 0, among: np.ndarray | None = None
+    ) -> "Reference":
         """The kept rows, less as large a share of their repeated texts as was left out of the new rows.
 
-        A stock phrase is among both. Without it on one side only, the two would differ.
+        A stock phrase is among both. Without it on one side only, the two would differ. A mask may say which rows it
+        is to be `among`.
         """
         kept = calibration.kept
         assert kept is not None
@@ -36,6 +39,8 @@ class Reference(NamedTuple):
             if is_left_out.mean() <= _MOST_LEFT_OUT:
                 stays = ~is_left_out
 
+        if among is not None and (stays & among).any():
+            stays = stays & among
         rows = kept.held_out[stays]
         predicted = rows.predicted if rows.probabilities is None else calibration.link.leading(rows.probabilities)
         classes = len(calibration.leading_names)
@@ -44,17 +49,19 @@ class Reference(NamedTuple):
             return cls(histograms, rows)
         return cls(histograms, rows, Histograms.of(predicted, kept.final_confidence[stays], None, classes))
 
-    def signals(self, calibration: Calibration, new: Histograms, seed: int, new_burst: float = 1) -> dict[str, Signal]:
+    def signals(
+        self, calibration: Calibration, new: Histograms, seed: int, new_burst: float = 1, shared_by: int = 1
+    ) -> dict[str, Signal]:
         """Every test. New rows come in groups like the reference's, or of `new_burst` rows if that is more."""
         groups = np.arange(self.histograms.rows) if self.rows is None else self.rows.group_numbers
         burst = Design(groups).usual_burst()
         bursts = burst, max(burst, new_burst)
-        signals = detect_drift(self.histograms, new, bursts, seed)
+        signals = detect_drift(self.histograms, new, bursts, seed, shared_by)
         # The final fit is surer of new rows than the folds' fits were, and less sure than of its own rows.
         if self.in_sample is not None and signals["confidence"].shifted:
-            in_sample = detect_drift(self.in_sample, new, bursts, seed)["confidence"]
+            in_sample = detect_drift(self.in_sample, new, bursts, seed, shared_by)["confidence"]
             if not in_sample.shifted:
                 signals["confidence"] = in_sample
-        if self.rows is not None and (of_mix := mix_signal(calibration, self.rows, new, bursts[1] / burst)):
+        if self.rows is not None and (of_mix := mix_signal(calibration, self.rows, new, bursts[1] / burst, shared_by)):
             signals["error_under_mix"] = of_mix
         return signals

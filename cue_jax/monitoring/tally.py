@@ -1,27 +1,24 @@
 """What is kept of a stream of predictions, in bounded memory: counts, rows to label, and the words of some rows."""
 
 import collections
+import dataclasses
 import heapq
 import itertools
 import random
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import scipy  # Its statistics load on first use.
 
 from cue_jax.calibration.fitted import Calibration
-from cue_jax.data import fingerprints, review_files
-from cue_jax.data.columns import columns_holding
+from cue_jax.data import fingerprints
 from cue_jax.data.entries import Entry
-from cue_jax.data.labels import label_text
-from cue_jax.data.table import Table
-from cue_jax.data.usual_titles import LABELS, LAYOUT_COLUMN, LOGITS_COLUMN, NOTE_COLUMN, ROW_COLUMN
-from cue_jax.data.writing import fitted_to
+from cue_jax.data.slices import Slices
 from cue_jax.explanation.words import find_words
 from cue_jax.models.inputs import Texts
 from cue_jax.monitoring.drift import Histograms
-from cue_jax.prediction.outcomes import SKIPPED, outcome_of
+from cue_jax.prediction.outcomes import outcome_of
 from cue_jax.prediction.predictions import Prediction
 
 # The words of this many rows, and of the start of each, are enough to find any common word.
@@ -34,8 +31,6 @@ _LEVEL = 1e-4
 _NEW_WORDS = 15
 _STRANGEST_ROWS = 10
 _ROWS_AT_ONCE = 1024
-_LABEL_COLUMN = "label"
-_RESERVED_COLUMNS = (*LABELS[0], ROW_COLUMN, LAYOUT_COLUMN, NOTE_COLUMN, LOGITS_COLUMN)
 
 Item = TypeVar("Item")
 
@@ -71,16 +66,33 @@ class TopK(Generic[Item]):
         return [item for _, _, item in sorted(self._heap, reverse=True)]
 
 
+@dataclasses.dataclass
+class Counts:
+    """What the tests need to know of some rows."""
+
+    histograms: Histograms
+    outcomes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+
 class Tally:
     """A summary of a stream of predictions, with a random sample of its rows, but for those that fitted the run."""
 
-    def __init__(self, calibration: Calibration, fitted_on: np.ndarray, sample_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        calibration: Calibration,
+        fitted_on: np.ndarray,
+        sample_size: int,
+        seed: int,
+        columns: Sequence[Slices] = (),
+    ) -> None:
         self._fitted_on = fitted_on
         self._link = calibration.link
         self._classes = len(calibration.leading_names)
         self._random = random.Random(seed)
-        self.outcomes: collections.Counter[str] = collections.Counter()
-        self.histograms = Histograms.of(np.zeros(0, int), np.zeros(0), None, self._classes)
+        self._columns = columns
+        self.whole = self._no_counts()
+        # By column, and then by the slice's name.
+        self.slices: list[dict[str, Counts]] = [collections.defaultdict(self._no_counts) for _ in columns]
         self.fitted_rows = 0
         self.sample = TopK[NumberedRow](sample_size)
         self.strangest = TopK[NumberedRow](_STRANGEST_ROWS)
@@ -93,8 +105,18 @@ class Tally:
             self.fitted_rows += len(batch) - len(fresh)
             for row in fresh:
                 self._offer(row)
-            if predictions := [row.prediction for row in fresh if not row.prediction.skipped]:
-                self.histograms = self.histograms.plus(self._histograms_of(predictions))
+            self._count(self.whole, fresh)
+            for column, counts in zip(self._columns, self.slices, strict=True):
+                for name, in_slice in _by_slice(fresh, column).items():
+                    self._count(counts[name], in_slice)
+
+    def _no_counts(self) -> Counts:
+        return Counts(Histograms.of(np.zeros(0, int), np.zeros(0), None, self._classes))
+
+    def _count(self, counts: Counts, rows: Sequence[NumberedRow]) -> None:
+        counts.outcomes.update(outcome_of(row.prediction) for row in rows)
+        if predictions := [row.prediction for row in rows if not row.prediction.skipped]:
+            counts.histograms = counts.histograms.plus(self._histograms_of(predictions))
 
     def _has_fitted(self, row: NumberedRow) -> bool:
         if row.prediction.skipped:
@@ -102,9 +124,7 @@ class Tally:
         return fingerprints.is_known(row.entry.texts, self._fitted_on, np.array(row.prediction.logits))
 
     def _offer(self, row: NumberedRow) -> None:
-        outcome = outcome_of(row.prediction)
-        self.outcomes[outcome] += 1
-        if outcome != SKIPPED:
+        if not row.prediction.skipped:
             self.sample.offer(self._random.random(), row)
             self.words.offer(self._random.random(), words_of(row.entry.texts))
         # Novelty stops at 1, and the distance behind it goes on.
@@ -122,16 +142,11 @@ class Tally:
         return Histograms.of(predicted, confidence, novelty, self._classes).with_moments(probabilities)
 
 
-def sample_rows(table: Table, sample: Sequence[NumberedRow]) -> Iterator[list[Any]]:
-    """The header and the rows to label. They lack the model's answer, which would sway whoever labels them."""
-    columns = columns_holding(table, [(entry.row.cells, entry.texts) for _, entry, _ in sample])
-    titles = review_files.distinct_titles(table.header, columns.of_texts, _RESERVED_COLUMNS)
-    layout = columns.as_layout(titles, labels=(_LABEL_COLUMN,)).as_cell()
-    yield review_files.escaped([*titles, _LABEL_COLUMN, ROW_COLUMN, LAYOUT_COLUMN])
-    for number, entry, _ in sample:
-        cells = zip(table.header, fitted_to(table.header, entry.row.cells), strict=True)
-        named = [_by_name(cell, table.class_names.get(title, ())) for title, cell in cells]
-        yield review_files.escaped([*named, "", number, layout])
+def _by_slice(rows: Sequence[NumberedRow], column: Slices) -> dict[str, list[NumberedRow]]:
+    by_name = collections.defaultdict(list)
+    for row in rows:
+        by_name[column.names[column.of_rows[row.number]]].append(row)
+    return by_name
 
 
 def words_of(texts: Texts) -> frozenset[str]:
@@ -157,13 +172,3 @@ def newly_common(reference: Sequence[frozenset[str]], new: Sequence[frozenset[st
             risen.append(word)
     risen.sort(key=lambda word: (word.reference_share - word.share, word.text))
     return risen[:_NEW_WORDS]
-
-
-def _by_name(cell: Any, names: Sequence[str]) -> Any:
-    """The cell with the name that its source gave a class number, as a CSV file cannot list those names."""
-    if not names:
-        return cell
-    if isinstance(cell, list):
-        return [_by_name(part, names) for part in cell]
-    number = label_text(cell)
-    return names[int(number)] if number.isdecimal() and int(number) < len(names) else cell

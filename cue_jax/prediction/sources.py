@@ -16,6 +16,7 @@ from cue_jax.calibration.labelled_evidence import LabelledEvidence, Signature
 from cue_jax.data import fingerprints
 from cue_jax.data.examples import Examples, with_groups
 from cue_jax.data.formats import memory
+from cue_jax.data.joining import open_labelled
 from cue_jax.data.label_matching import named_classes
 from cue_jax.data.logit_examples import labelled_logits
 from cue_jax.data.logits import read_logits
@@ -175,8 +176,10 @@ def read_examples(
     labels_name: str = "`labels`",
 ) -> Examples:
     """Labelled rows with their groups. Without `classes`, the labels name them."""
-    table = open_table(data, reading, labelled=labels is None, classes=classes or ())
-    if labels is not None:
+    if labels is None:
+        table, reading = open_labelled(data, reading, link, classes or ())
+    else:
+        table = open_table(data, reading, labelled=False, classes=classes or ())
         table = memory.with_labels(table, labels, labels_name)
         reading = dataclasses.replace(reading, label_column=memory.GIVEN_LABELS)
     return with_groups(READERS[link](table, reading, classes), reading)

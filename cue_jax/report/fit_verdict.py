@@ -4,7 +4,7 @@ from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.learning_curve import LearningCurve
 from cue_jax.models.links import SIGMOID
 from cue_jax.rendering import percent
-from cue_jax.report.verdict import Finding
+from cue_jax.report.findings import Finding
 from cue_jax.runs.stored_results import FinetuningTrial, FitSummary
 from cue_jax.spelling import flag
 

@@ -15,30 +15,31 @@ from cue_jax.errors import listing
 from cue_jax.metrics.intervals import Interval
 from cue_jax.metrics.single_label import BASELINE
 from cue_jax.rendering import percent
+from cue_jax.report.findings import Finding
 from cue_jax.report.glossary import MULTI_LABEL
-from cue_jax.report.verdict import Finding, ood_finding, related_rows
+from cue_jax.report.verdict import Verdict, ood_finding
 from cue_jax.spelling import command, flag
 
 
-def multi_label_verdict(test: MultiLabelSplit, calibration: Calibration, not_held_out: Sequence[str]) -> list[Finding]:
+def multi_label_verdict(test: MultiLabelSplit, calibration: Calibration, not_held_out: Sequence[str]) -> Verdict:
     """The findings on a split. `not_held_out` has the keys of the rules that its rows set."""
     yes_rule = calibration.rule(FalseDiscoveryControl)
     no_rule = calibration.rule(FalseNegativeControl)
-    findings: list[Finding | None] = [
-        related_rows(test),
-        None if calibration.zero_shot else _calibrator(test, calibration.method),
-        _f1(test, calibration),
-    ]
+    on_limit = None
     if yes_rule is not None:
-        findings.append(_false_discoveries(test, yes_rule, held_out=yes_rule.key not in not_held_out))
+        on_limit = _false_discoveries(test, yes_rule, held_out=yes_rule.key not in not_held_out)
+
+    on_rules = []
     if no_rule is not None:
-        findings.append(_false_negatives(test, no_rule, held_out=no_rule.key not in not_held_out))
+        on_rules.append(_false_negatives(test, no_rule, held_out=no_rule.key not in not_held_out))
     # A sample of answers lacks the rows that these two are about.
     if not test.answers_only:
         if yes_rule is not None or no_rule is not None:
-            findings.append(_settled_rows(test))
-        findings.append(ood_finding(test, calibration))
-    return [finding for finding in findings if finding is not None]
+            on_rules.append(_settled_rows(test))
+        on_rules.append(ood_finding(test, calibration))
+
+    on_scores = [None if calibration.zero_shot else _calibrator(test, calibration.method), _f1(test, calibration)]
+    return Verdict(on_limit, on_rules, on_scores)
 
 
 def _calibrator(test: MultiLabelSplit, method: str) -> Finding:
@@ -120,7 +121,7 @@ def _false_discoveries(test: MultiLabelSplit, rule: FalseDiscoveryControl, *, he
     return Finding(
         "false_discoveries",
         f"Says yes to {percent(measured.found, 0)} of true labels, at {percent(measured.error)} error",
-        f"{promise} {_observed(measured.error_interval, rule.max_risk, held_out=held_out)}",
+        f"{promise} {_observed(measured.error_interval, held_out=held_out)}",
         {"recall": measured.found, "error": measured.error, "held_out": held_out},
     )
 
@@ -133,23 +134,23 @@ def _false_negatives(test: MultiLabelSplit, rule: FalseNegativeControl, *, held_
     limit = 1 - rule.coverage
     threshold = "its own threshold" if rule.per_class else percent(rule.thresholds[0])
     scope = ", for each label" if rule.per_class else ""
+    observed = _observed(measured.missed_interval, held_out=held_out)
+    if held_out and measured.missed_interval[0] > limit:
+        observed += " That is above the limit: these rows may differ from those that set it."
     return Finding(
         "false_negatives",
         f"Says no to {percent(measured.missed)} of true labels",
         f"A label gets a no below {threshold}. On average, at most {limit * 100:.4g}% of true labels are missed that "
-        f"way{scope}. {_observed(measured.missed_interval, limit, held_out=held_out)}",
+        f"way{scope}. {observed}",
         {"missed": measured.missed, "held_out": held_out},
     )
 
 
-def _observed(interval: Interval, limit: float, *, held_out: bool) -> str:
+def _observed(interval: Interval, *, held_out: bool) -> str:
     if not held_out:
         return "These rows chose the threshold, so the figure above is not held out: rely on the limit."
     low, high = interval
-    words = f"Here it was {percent(low)} to {percent(high)} (95% interval)."
-    if low > limit:
-        words += " That is above the limit: these rows may differ from those that set it."
-    return words
+    return f"Here it was {percent(low)} to {percent(high)} (95% interval)."
 
 
 def _settled_rows(test: MultiLabelSplit) -> Finding:

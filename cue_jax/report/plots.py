@@ -1,12 +1,15 @@
 """Every figure, drawn without touching matplotlib's global state."""
 
 import base64
+import datetime
 import io
 import math
 from collections.abc import Mapping, Sequence
 
 import matplotlib
+import matplotlib.dates
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.rcsetup import cycler
@@ -14,6 +17,7 @@ from matplotlib.ticker import PercentFormatter
 
 from cue_jax.metrics.reliability import Reliability
 from cue_jax.rendering import printable
+from cue_jax.report.findings import Trend
 
 _BLUE, _GREY, _RED = "#1f63b5", "#9aa4b2", "#c23b22"
 _STYLE = {
@@ -114,6 +118,44 @@ def paired_histograms(ticks: Sequence[str], reference: np.ndarray, new: np.ndarr
     axes.set(xticks=places, xticklabels=[printable(tick) for tick in ticks], xlabel=label, ylabel="Share of rows")
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
     figure.legend(loc="outside upper center", ncols=2)
+    return _inline(figure)
+
+
+@_styled
+def over_time(days: Sequence[datetime.date], trends: Mapping[str, Trend], limit: float | None) -> str:
+    """Each model's share answered in each period and, above it, its error if that is known. Red marks an alarm."""
+    has_errors = any(trend.errors for trend in trends.values())
+    figure = Figure((5.4, 3.9 if has_errors else 2.5), layout="constrained")
+    panels = figure.subplots(1 + has_errors, sharex=True, squeeze=False, height_ratios=[3, 2][-1 - has_errors :])[:, 0]
+    top, bottom = panels[0], panels[-1]
+    places = matplotlib.dates.date2num(days)
+
+    for (name, trend), colour in zip(trends.items(), [_GREY, _BLUE][-len(trends) :], strict=True):
+        bottom.plot(places, trend.answered, color=colour, marker=".", clip_on=False, label=name)
+        marked = np.array(trend.errors or trend.answered, float)
+        if has_errors:
+            low, high = np.where(np.isnan(marked), np.nan, np.array(trend.intervals).T)
+            top.plot(places, marked, color=colour, marker=".", clip_on=False)
+            top.vlines(places, low, high, color=colour, alpha=0.35, linewidth=2)
+        alarms = np.array(trend.alarms)
+        if alarms.any():
+            label = "Broken" if has_errors else "Shifted"
+            top.scatter(places[alarms], marked[alarms], 45, _RED, zorder=3, clip_on=False, label=label)
+
+    if has_errors:
+        top.set_ylabel("Wrong among the answers")
+        if limit is not None:
+            top.axhline(limit, color=_RED, linestyle="--", linewidth=1, label="The limit")
+        top.set_ylim(bottom=0)
+    bottom.set(ylim=(0, 1), ylabel="Answered")
+    locator = matplotlib.dates.AutoDateLocator(minticks=2, maxticks=7)
+    bottom.xaxis.set(major_locator=locator, major_formatter=matplotlib.dates.ConciseDateFormatter(locator))
+    handles: dict[str, Artist] = {}
+    for axes in panels:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        handles |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    if handles:
+        figure.legend(handles.values(), list(handles), loc="outside upper center", ncols=4)
     return _inline(figure)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from cue_jax.calibration.audit import risk_limit
 from cue_jax.calibration.measurement import MultiLabelSplit
 from cue_jax.calibration.rules import RULES
 from cue_jax.calibration.rules.selective import ClassSelectiveRule
@@ -9,42 +10,69 @@ from cue_jax.explanation.explanations import TEMPLATE_FUNCTIONS
 from cue_jax.metrics.single_label import ClassMetrics
 from cue_jax.models.links import SIGMOID
 from cue_jax.rendering import render
+from cue_jax.report.audit_verdict import audit_finding, next_step
+from cue_jax.report.findings import SHOWN_LINES, Finding
 from cue_jax.report.fit_verdict import fit_verdict
 from cue_jax.report.glossary import glossary_of
 from cue_jax.report.highlights import Highlights
 from cue_jax.report.multi_label_verdict import multi_label_verdict
-from cue_jax.report.verdict import Finding, single_label_verdict, worst_first
+from cue_jax.report.slices import slice_finding, slice_grid, slice_plot
+from cue_jax.report.verdict import related_rows, single_label_verdict, worst_first
 from cue_jax.runs.stored_results import RunMetrics
 
-# More classes than this are folded away, and their confusion matrix becomes a list.
-_SHOWN_CLASSES = 12
+# The templates of a split's sections. The first is about the scores, and the others about the decisions.
+_SINGLE_LABEL_SECTIONS = ("report_scores.html", "report_abstaining.html", "report_classes.html")
+_MULTI_LABEL_SECTIONS = ("report_label_scores.html", "report_labels.html")
+_SLICES = "report_slices.html"
 
 
 def verdict_of(metrics: RunMetrics) -> list[Finding]:
-    """The findings on the run's test split."""
-    test = metrics.splits["test"]
+    """The findings on the run's test split. With a limit, the decision comes first, and otherwise the scores."""
+    test, calibration = metrics.splits["test"], metrics.calibration
     if isinstance(test, MultiLabelSplit):
-        findings = multi_label_verdict(test, metrics.calibration, metrics.not_held_out)
+        verdict = multi_label_verdict(test, calibration, metrics.not_held_out)
     else:
-        findings = single_label_verdict(
-            test, metrics.calibration, metrics.not_held_out, made_by_fit=metrics.fit is not None
-        )
-    return findings if metrics.fit is None else findings + fit_verdict(metrics.fit, metrics.calibration)
+        verdict = single_label_verdict(test, calibration, metrics.not_held_out, made_by_fit=metrics.fit is not None)
+    on_slices = map(slice_finding, test.slices)
+    on_fit = [] if metrics.fit is None else fit_verdict(metrics.fit, calibration)
+
+    if verdict.on_limit is None:
+        findings = [related_rows(test), *verdict.on_scores, *on_slices, *verdict.on_rules]
+    else:
+        # Where no threshold was found, that finding says what to do.
+        advice = None if verdict.on_limit.kind == "risk_out_of_reach" else _what_to_do(metrics)
+        findings = [verdict.on_limit, advice, *on_slices, related_rows(test), *verdict.on_rules, *verdict.on_scores]
+    return [*filter(None, findings), *on_fit]
+
+
+def leads_with_decision(metrics: RunMetrics) -> bool:
+    return risk_limit(metrics.calibration) is not None
+
+
+def _what_to_do(metrics: RunMetrics) -> Finding:
+    test = metrics.splits["test"]
+    if test.audit is not None and (metrics.command == "evaluate" or test.audit.audit == "broken"):
+        return audit_finding(test, metrics.calibration, set_the_rule=bool(metrics.not_held_out))
+    return next_step(metrics.calibration)
 
 
 def report_page(metrics: RunMetrics, highlights: Highlights) -> str:
     from cue_jax.report import plots  # Commands that draw nothing do not wait for matplotlib.
 
     calibration = metrics.calibration
+    rule = risk_limit(calibration)
+    limit = None if rule is None else rule.max_risk
+    scores, *decisions = _MULTI_LABEL_SECTIONS if calibration.link == SIGMOID else _SINGLE_LABEL_SECTIONS
     return _page(
         "report.html",
         metrics,
-        split_template="report_labels.html" if calibration.link == SIGMOID else "report_split.html",
+        sections=[_SLICES, *decisions, scores] if leads_with_decision(metrics) else [scores, _SLICES, *decisions],
+        sliced=lambda split: [(slice_grid(column), slice_plot(column, limit)) for column in split.slices],
         rules={kind.key: None for kind in RULES} | {rule.key: rule for rule in calibration.rules},
         class_rule=calibration.rule(ClassSelectiveRule),
         highlights=highlights,
         plots=plots,
-        shown_classes=_SHOWN_CLASSES,
+        shown=SHOWN_LINES,
         worst_first=worst_first,
         confusions=_confusions,
         **TEMPLATE_FUNCTIONS,

@@ -11,37 +11,37 @@ from cue_jax.calibration.rules.prediction_sets import ClassPredictionSets, Predi
 from cue_jax.calibration.rules.selective import Abstention, ClassSelectiveRule, SelectiveMetrics, SelectiveRule
 from cue_jax.errors import listing
 from cue_jax.metrics.effective_size import CLEARLY_FEWER
-from cue_jax.metrics.intervals import LEVEL, clopper_pearson
 from cue_jax.metrics.single_label import BASELINE, ClassMetrics, Metrics
 from cue_jax.rendering import percent
+from cue_jax.report.findings import Finding
 from cue_jax.report.glossary import SINGLE_LABEL
 from cue_jax.spelling import command, flag
 
 
-class Finding(NamedTuple):
-    """One statement of a verdict. People read its words, and a program its kind and figures."""
+class Verdict(NamedTuple):
+    """The findings on a split, by what they are about. One that does not apply is None."""
 
-    kind: str
-    headline: str
-    detail: str
-    figures: Mapping[str, object] = {}
+    on_limit: Finding | None
+    on_rules: Sequence[Finding | None]
+    on_scores: Sequence[Finding | None]
 
 
 def single_label_verdict(
     test: SingleLabelSplit, calibration: Calibration, not_held_out: Sequence[str], *, made_by_fit: bool = False
-) -> list[Finding]:
+) -> Verdict:
     """The findings on a split. `not_held_out` has the keys of the rules that its rows set."""
-    findings = [related_rows(test)]
-    if made_by_fit or calibration.zero_shot:
-        findings.append(_accuracy(test, calibration.method))
-    else:
-        findings += [_overconfidence(test), _calibrator(test, calibration), _changed_labels(test, calibration.method)]
-    findings += [_selective_risk(test, calibration, not_held_out), _classes_above_limits(test, calibration)]
+    on_rules = []
     # A sample of answers lacks the rows that these two are about.
     if not test.answers_only:
-        findings += [_neglected_classes(test, calibration), ood_finding(test, calibration)]
-    findings.append(_prediction_sets(test, calibration, not_held_out))
-    return [finding for finding in findings if finding is not None]
+        on_rules += [_neglected_classes(test, calibration), ood_finding(test, calibration)]
+    on_rules.append(_prediction_sets(test, calibration, not_held_out))
+
+    on_scores: list[Finding | None]
+    if made_by_fit or calibration.zero_shot:
+        on_scores = [_accuracy(test, calibration.method)]
+    else:
+        on_scores = [_overconfidence(test), _calibrator(test, calibration), _changed_labels(test, calibration.method)]
+    return Verdict(_selective_risk(test, calibration, not_held_out), on_rules, on_scores)
 
 
 def related_rows(test: SplitMetrics) -> Finding | None:
@@ -227,8 +227,6 @@ def _selective_risk(test: SingleLabelSplit, calibration: Calibration, not_held_o
     low, high = measured.error_interval
     if held_out:
         detail += f" Here the error was {percent(low)} to {percent(high)} (95% interval)."
-        if low > rule.max_risk:
-            detail += " That is above the limit: these rows seem to differ from those that set it."
     else:
         detail += " These rows chose the threshold, so the error above is not held out: rely on the limit."
 
@@ -273,37 +271,6 @@ def _promise(rule: Abstention, classes: Sequence[str]) -> str:
     return (
         f"Let it answer {when}. With {rule.assurance * 100:g}% assurance, at most {rule.max_risk * 100:g}% of those "
         f"answers are wrong{scope}, as long as the data does not shift."
-    )
-
-
-def _classes_above_limits(test: SingleLabelSplit, calibration: Calibration) -> Finding | None:
-    """The classes whose selective risk is clearly above their limits, by Bonferroni's rule over all that have one."""
-    rule = calibration.rule(ClassSelectiveRule)
-    if rule is None:
-        return None
-    limits = {
-        name: stricter or rule.max_risk
-        for name, stricter in zip(calibration.classes, rule.class_risk, strict=True)
-        if (stricter or rule.per_class) and test.by_class[name].answered
-    }
-    errors = {}
-    for name, limit in limits.items():
-        measured = test.by_class[name]
-        assert measured.answered is not None
-        assert measured.error is not None
-        answers = measured.answered * measured.predicted * test.independent_rows / test.n
-        least_error, _ = clopper_pearson(measured.error * answers, answers, 1 - (1 - LEVEL) / len(limits))
-        if least_error > limit:
-            errors[name] = measured.error
-    if not errors:
-        return None
-    in_words = [f"{percent(error, 0)} for {name!r}" for name, error in errors.items()]
-    return Finding(
-        "classes_above_limits",
-        f"{len(errors):,} classes are above their limits" if len(errors) > 1 else "1 class is above its limit",
-        f"The error among the answers is {listing(in_words, 6)}. That is beyond chance: these rows seem to differ from "
-        "those that set the rules.",
-        {"errors": errors},
     )
 
 

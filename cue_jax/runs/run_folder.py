@@ -33,6 +33,7 @@ LABEL_REVIEW = "label_review.csv"
 PREDICTIONS = "predictions"
 METRICS = "metrics.json"
 REPORT = "report.html"
+SLICES = "slices.csv"
 WARNINGS = "training_warnings.json"
 MONITORED, SAMPLE = "monitor.json", "to_label.csv"
 COMPARED, PARTED_ROWS = "compare.json", "parted_rows.csv"
@@ -52,6 +53,7 @@ _TAKEN = (
     PREDICTIONS,
     METRICS,
     REPORT,
+    SLICES,
     WARNINGS,
     "checkpoints",
     "training_log.jsonl",
@@ -94,7 +96,7 @@ def is_run(folder: epath.Path) -> bool:
 def owns(path: epath.Path) -> bool:
     """Whether a run or a Hugging Face folder keeps, or will keep, a file of its own at this path."""
     path = files.resolved(path)
-    if path.name in (MONITORED, SAMPLE, REPORT) and (path.parent / MONITORED).exists():
+    if path.name in (MONITORED, SAMPLE, REPORT, SLICES) and (path.parent / MONITORED).exists():
         return True
     if path.name in (MANIFEST, CALIBRATION, "config.json") and form_in(path.parent) is not None:
         return True
@@ -238,7 +240,7 @@ def require_free_for_monitor(folder: epath.Path, inputs: Sequence[object]) -> No
     """A monitor's folder is no run: each check replaces the one before, unless somebody has begun to label it."""
     guard.require_folder(folder)
     require(not is_run(folder), f"{folder} already holds a run. Pick another {flag('--out')}.")
-    paths = [folder / name for name in (SAMPLE, REPORT, MONITORED)]
+    paths = [folder / name for name in (SAMPLE, REPORT, SLICES, MONITORED)]
     guard.require_no_input(paths, inputs)
     _adopt_monitor(folder)
     guard.require_replaceable(paths)

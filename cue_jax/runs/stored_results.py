@@ -17,7 +17,7 @@ from cue_jax.data.examples import Examples
 from cue_jax.data.formats.json import records
 from cue_jax.data.groups import count
 from cue_jax.data.logit_examples import labelled_logits
-from cue_jax.data.logits import read_logits
+from cue_jax.data.logits import SavedLogits, read_logits
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import open_file
 from cue_jax.data.usual_titles import GROUP_COLUMN
@@ -30,6 +30,7 @@ from cue_jax.runs import run_folder
 from cue_jax.runs.stored_calibration import calibration_json
 
 _LOGITS_PREFIX = "logits/"
+_CATEGORIES = "categories"
 
 
 class FinetuningTrial(Record):
@@ -137,6 +138,7 @@ def read_splits(run: epath.Path, link: Link) -> SavedSplits:
             skipped=skipped,
             spellings={},
             table=None,
+            categories=_categories(rows),
         )
     return saved
 
@@ -183,6 +185,17 @@ def saved_rows(run: epath.Path, split: str) -> Iterator[SavedRow]:
         yield check(record, SavedRow, f"{path}, line {line}")
 
 
+def _categories(saved: SavedLogits) -> dict[str, dict[int, str]]:
+    table = saved.table
+    categories: dict[str, dict[int, str]] = {}
+    if _CATEGORIES in table.header:
+        column = table.header.index(_CATEGORIES)
+        for number, (line, cells) in zip(saved.numbers, table.rows(), strict=True):
+            for title, cell in check(cells[column], dict[str, str], table.place(line), _CATEGORIES).items():
+                categories.setdefault(title, {})[number] = cell
+    return categories
+
+
 def _logits_in_use(run: epath.Path, split: str, examples: Examples) -> np.ndarray:
     """The logarithms of the stored probabilities, which have 8 decimals."""
     probabilities = [[row.probabilities.get(name) for name in examples.classes] for row in saved_rows(run, split)]
@@ -206,12 +219,15 @@ def _records(outputs: Outputs) -> Iterator[dict[str, object]]:
     probabilities = outputs.decisions["probabilities"].round(8)
     has_groups = count(examples.groups) < len(examples)
     for index, texts in enumerate(examples.texts):
-        group = {GROUP_COLUMN: int(examples.groups[index])} if has_groups else {}
+        number = int(examples.rows[index])
+        optional: dict[str, object] = {GROUP_COLUMN: int(examples.groups[index])} if has_groups else {}
+        if examples.categories:
+            optional[_CATEGORIES] = {title: cells[number] for title, cells in examples.categories.items()}
         yield {
-            "row": int(examples.rows[index]),
+            "row": number,
             "texts": texts,
             "true": examples.link.named(examples.labels[index], examples.classes),
             "logits": outputs.logits[RAW][index].tolist(),
             "probabilities": dict(zip(examples.classes, probabilities[index].tolist(), strict=True)),
-            **group,
+            **optional,
         }

@@ -17,6 +17,7 @@ from cue_jax.devices import hosts
 from cue_jax.errors import InputError
 from cue_jax.methods.objective import Objective
 from cue_jax.models.loading.checkpoint import Checkpoint
+from cue_jax.notices import warn
 from cue_jax.runs import identity, run_folder
 from cue_jax.runs.identity import changed, digest
 from cue_jax.runs.migrations import Conventions
@@ -160,6 +161,20 @@ class Cell:
     def finish(self, result: CellResult) -> None:
         files.write_json(self.folder / _RESULT_FILE, run_folder.with_format(result.to_json()))
         files.remove(self.folder / "checkpoints")
+
+
+def model_of_cell(folder: epath.Path) -> epath.Path | None:
+    """The fine-tuned model of a cell's folder or of its fine-tune's, or None for any other path."""
+    is_cell = folder.is_dir() and (folder / _RESULT_FILE).exists()
+    model = (folder.parent if is_cell else folder) / run_folder.MODEL
+    if model.parts[-4:-3] != ("cells",) or not model.is_dir():
+        return None
+    if is_cell:
+        warn(
+            f"A sweep keeps no calibrator, so {folder} stands for its model as that was fine-tuned.",
+            kind="cell_without_calibrator",
+        )
+    return model
 
 
 def objective_name(objective: Objective) -> str:

@@ -19,6 +19,7 @@ from cue_jax.calibration.settings import Guarantees, Settings
 from cue_jax.data.labels import as_option
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
+from cue_jax.data.slices import By, slices_of
 from cue_jax.errors import require
 from cue_jax.methods.cue import CUE
 from cue_jax.methods.plugin import Plugin
@@ -52,6 +53,7 @@ def calibrate(
     class_risk: str | Mapping[str, float] | None = None,
     unfamiliar: float | Literal["auto"] | None = "auto",
     exact: bool = False,
+    by: By = None,
     seed: int = 0,
     dtype: str = "float32",
     reading: ReadOptions | None = None,
@@ -81,6 +83,7 @@ def calibrate(
             "auto" is 0.01 unless `max_risk` is None.
         exact: Fit on one half of the rows and set the rules on the other, so that the guarantee is proved. Otherwise
             it rests on simulation, and more rows are answered.
+        by: As in `evaluate`.
         seed: Fixes the split, the folds and the resamples.
         dtype: Of the encoder's matrix products: "float32" or "bfloat16".
         reading: Settles what the rows leave open, such as which column holds the label, or names groups.
@@ -105,7 +108,7 @@ def calibrate(
     )
     settings = Settings(calibrator=calibrator, guarantees=guarantees, seed=seed)
     if model is not None and data is None and logits is None and labels is None:
-        return new_rules(model, out, settings)
+        return new_rules(model, out, settings, by)
     require(
         model is None or logits is None or data is not None,
         f"`calibrate` takes {flag('--model')} with {flag('--data')}, or {flag('--logits')} alone.",
@@ -114,8 +117,9 @@ def calibrate(
     # Read the rows, and refuse what cannot work before the model runs or anything is written.
     given = None if model is None else open_predictor(model, dtype)
     examples, source = read_labelled(given, data, logits, labels, reading or ReadOptions(), multi_label=multi_label)
+    slices_of(examples, by)
     if given is not None and given.calibration.zero_shot:
-        return rules_from_fresh_rows(given, examples, source, out, settings, inputs=[data])
+        return rules_from_fresh_rows(given, examples, source, out, settings, inputs=[data], by=by)
     examples = usable_for_calibration(examples, source)
     signature = source.signature(examples)
     plugin = named_plugin(calibrator)
@@ -130,7 +134,7 @@ def calibrate(
         run_identity = identity.of_settings(settings, examples.fingerprint()) | identity.of_groups(examples)
         run_identity |= source.identity(run_folder.conventions_of(out))
         if run_folder.holds_earlier_result(out, "calibrate", run_identity):
-            return earlier_results(out, source.network, seed)
+            return earlier_results(out, source.network, seed, by)
 
     with run_folder.claim_if_given(
         out, "calibrate", run_identity, inputs=[data, logits], commits=source.commits
@@ -146,7 +150,7 @@ def calibrate(
             warn_of_label_order(examples, rows.evidence.logits)
         if folder is not None and label_review.is_wanted(folder):
             label_review.write_review(folder, examples, label_review.held_out(calibration, rows, split, outputs))
-        return report_on_calibration_set("calibrate", source, rows, split, (calibration, outputs), folder)
+        return report_on_calibration_set("calibrate", source, rows, split, (calibration, outputs), folder, by=by)
 
 
 def _calibrated(

@@ -13,6 +13,7 @@ from cue_jax.calibration.measurement import Outputs, decided_again, score
 from cue_jax.data.examples import Examples
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
+from cue_jax.data.slices import By, slices_of
 from cue_jax.data.unfit_rows import are_among, without_fitted_rows
 from cue_jax.errors import require
 from cue_jax.methods.mc_dropout import MCDropout, dropout_passes, mean_logits
@@ -47,12 +48,14 @@ def evaluate(
     labels: Any = None,
     multi_label: bool = False,
     mc_dropout: MCDropout | None = None,
+    by: By = None,
     seed: int = 0,
     dtype: str = "float32",
     reading: ReadOptions | None = None,
 ) -> Results:
-    """Measure accuracy and calibration on labelled rows. Nothing is fitted.
+    """Measure accuracy and calibration on labelled rows, and audit the model's limit on risk. Nothing is fitted.
 
+    The audit says "holds", "broken" or "inconclusive", and may be repeated as labels are added.
     Rows that fitted the model or its calibration, and their near-copies, are left out and counted.
 
     Args:
@@ -63,12 +66,14 @@ def evaluate(
         labels: One label a row, for rows in memory that have no label column.
         multi_label: With `logits` alone: each stands for an independent label. A model's own config says this.
         mc_dropout: Also measure the mean of passes with dropout on.
+        by: Also give the figures for each value of this column, or of each of a list. A column of dates is cut into
+            periods, which an ending such as ":week" chooses.
         seed: Fixes the resamples behind the intervals, and the dropout masks.
         dtype: Of the encoder's matrix products: "float32" or "bfloat16".
         reading: Settles what the rows leave open, such as which column holds the label.
 
     Returns:
-        The `Results`, with the figures in `metrics`.
+        The `Results`, with the figures in `metrics`, and the audit in `metrics["splits"]["test"]["audit"]`.
 
     Example:
         >>> import cue_jax
@@ -94,6 +99,7 @@ def evaluate(
         splits, not_held_out = {"test": _Split(examples, source)}, []
 
     examples, source, _ = splits["test"]
+    slices_of(examples, by)  # It refuses a column that cannot serve, before the model runs.
     require(source.network or mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
     if predictor is None:
         predictor = Predictor(source.name, Calibration(classes=examples.classes, link=examples.link))
@@ -124,12 +130,15 @@ def evaluate(
         if folder is not None and label_review.is_wanted(folder):
             probabilities = label_review.unswayed(calibration, outputs["test"], source.trained_on)
             label_review.write_review(folder, examples, probabilities)
-        results = report("evaluate", predictor, outputs, folder, seed=seed, not_held_out=not_held_out)
+        results = report("evaluate", predictor, outputs, folder, seed=seed, not_held_out=not_held_out, by=by)
     return results if out is None else dataclasses.replace(results, folder=os.fspath(files.as_path(out)))
 
 
-def earlier_results(run: files.PathLike, network: Network | None, seed: int) -> Results:
+def earlier_results(run: files.PathLike, network: Network | None, seed: int, by: By) -> Results:
     """The results of a run that an earlier release finished, measured again on its own rows. Nothing is written."""
+    require(
+        not by, f"{run} is left as an earlier release finished it, so {flag('--by')} needs another {flag('--out')}."
+    )
     # Its identity has only samples of the weights.
     if network is not None:
         require_same_model(network, files.as_path(run))

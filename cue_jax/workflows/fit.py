@@ -29,6 +29,7 @@ from cue_jax.data.examples import Examples
 from cue_jax.data.labels import as_option
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
+from cue_jax.data.slices import By, slices_of
 from cue_jax.errors import require
 from cue_jax.methods.cue import CUE
 from cue_jax.models import cosine_head
@@ -87,6 +88,7 @@ def fit(
     class_risk: str | Mapping[str, float] | None = None,
     unfamiliar: float | Literal["auto"] | None = "auto",
     exact: bool = False,
+    by: By = None,
     seed: int = 0,
     dtype: str = "float32",
     reading: ReadOptions | None = None,
@@ -110,6 +112,7 @@ def fit(
         class_risk: As in `calibrate`.
         unfamiliar: As in `calibrate`.
         exact: As in `calibrate`.
+        by: As in `evaluate`.
         seed: Fixes the splits, the folds, the order of the rows and the resamples.
         dtype: Of the encoder's matrix products: "float32" or "bfloat16".
         reading: Settles what the rows leave open, such as which column holds the label, or names groups.
@@ -136,6 +139,7 @@ def fit(
 
     # Read the rows, and refuse what cannot work before anything is written.
     examples = read_examples(data, labels, reading or ReadOptions(), SIGMOID if multi_label else SOFTMAX)
+    slices_of(examples, by)
     source = _zero_shot(model, examples, dtype)
     examples = usable_for_calibration(examples, source)
     split = splitting.usual_split(examples, settings, zero_shot=True)
@@ -166,7 +170,7 @@ def fit(
             probabilities[fitted.positions] = label_review.held_out(calibration, fitted.rows, fitted.split, outputs)
             label_review.write_review(folder, examples, probabilities)
         return report_on_calibration_set(
-            "fit", fitted.source, fitted.rows, fitted.split, (calibration, outputs), folder, summary
+            "fit", fitted.source, fitted.rows, fitted.split, (calibration, outputs), folder, by=by, fit=summary
         )
 
 

@@ -18,6 +18,7 @@ from cue_jax.calibration.rules.multi_label import USUAL_COVERAGE
 from cue_jax.calibration.settings import AUTO, Guarantees, Settings
 from cue_jax.calibration.splitting import Split
 from cue_jax.data.examples import Examples
+from cue_jax.data.slices import By, slices_of
 from cue_jax.data.unfit_rows import are_among, without_fitted_rows
 from cue_jax.devices import hosts
 from cue_jax.errors import InputError, require
@@ -37,10 +38,11 @@ from cue_jax.workflows.reporting import kept_in, report, report_on_calibration_s
 logger = logging.getLogger(__name__)
 
 
-def new_rules(model: ModelLike, out: files.PathLike | None, settings: Settings) -> Results:
+def new_rules(model: ModelLike, out: files.PathLike | None, settings: Settings, by: By) -> Results:
     predictor = open_predictor(model)
     old = predictor.calibration
     splits = _reported_rows(model, predictor)
+    slices_of(splits["test"].examples, by)
     require(
         getattr(settings.calibrator, "name", settings.calibrator) in (AUTO, old.method),
         f"{predictor.name} uses the calibrator {old.method!r}, and another needs the rows again. {_give_rows()}",
@@ -60,7 +62,7 @@ def new_rules(model: ModelLike, out: files.PathLike | None, settings: Settings) 
     rows = identity.of_kept_rows(kept_rows_checksum(old.kept))
     run_identity = identity.of_settings(dataclasses.replace(settings, calibrator=AUTO), rows)
     if out is not None and run_folder.holds_earlier_result(out, "calibrate", run_identity):
-        return earlier_results(out, predictor.optional_network, settings.seed)
+        return earlier_results(out, predictor.optional_network, settings.seed, by)
 
     with run_folder.claim_if_given(out, "calibrate", run_identity) as folder:
         if folder is not None and predictor.optional_network is not None:
@@ -80,6 +82,7 @@ def new_rules(model: ModelLike, out: files.PathLike | None, settings: Settings) 
             not_held_out=not_held_out,
             model_name=source_model,
             explains=False,
+            by=by,
         )
 
 
@@ -91,6 +94,7 @@ def rules_from_fresh_rows(
     settings: Settings,
     *,
     inputs: Sequence[object],
+    by: By,
 ) -> Results:
     """New rules for a zero-shot model. Its calibrator is all that it has learnt, so that has to stay."""
     old = predictor.calibration
@@ -121,7 +125,7 @@ def rules_from_fresh_rows(
         if folder is not None and label_review.is_wanted(folder):
             label_review.write_review(folder, examples, outputs.decisions["probabilities"])
         split = Split(fit=np.arange(0), calibration=np.arange(len(rows)))
-        return report_on_calibration_set("calibrate", source, rows, split, (calibration, outputs), folder)
+        return report_on_calibration_set("calibrate", source, rows, split, (calibration, outputs), folder, by=by)
 
 
 def _reported_rows(model: ModelLike, predictor: Predictor) -> Mapping[str, Outputs]:

@@ -171,7 +171,7 @@ def test_results_show_the_verdict_and_keep_text_as_text():
     results = cue_jax.calibrate(
         logits={"logits": [[0, 2]] * 30, "labels": [0] * 27 + [1] * 3, "classes": ["<i>a</i>", "b"]}
     )
-    assert repr(results).startswith("Overconfident by ")
+    assert repr(results).startswith("5% error is out of reach")
     assert "&lt;i&gt;a" in results._repr_html_()
     assert "<i>" not in results._repr_html_()
 

@@ -26,7 +26,7 @@ from cue_jax.data.reading import open_table
 from cue_jax.data.unfit_rows import without_training_rows
 from cue_jax.data.writing import write_rows
 from cue_jax.models.links import SIGMOID, SOFTMAX
-from cue_jax.monitoring.tally import sample_rows
+from cue_jax.monitoring.sample import sample_of_texts
 from cue_jax.report.label_review import write_review
 from tests.support import FIXTURES, write_csv, write_jsonl
 
@@ -291,7 +291,7 @@ def sample_of(source, folder, **options):
     table = open_table(source, options, labelled=False)
     usable = [entry for entry in entries(table, find_columns(table, options, labelled=False)) if not entry.problem]
     answers = [(number, entry, None) for number, entry in enumerate(usable)]
-    write_rows(epath.Path(folder / "to_label.csv"), sample_rows(table, answers))
+    write_rows(epath.Path(folder / "to_label.csv"), sample_of_texts(table, answers, None))
     return folder / "to_label.csv", [entry.texts for entry in usable]
 
 

@@ -5,6 +5,9 @@ import json
 
 from cue_jax.report.run_report import verdict_of
 
+# What `evaluate` adds on the rows that set a run's rules.
+UNAUDITED = {"audit": "inconclusive", "labels_to_settle": None, "broken_classes": {}}
+
 
 def findings_of(results):
     """The figures of each finding in the verdict, by kind."""

@@ -53,9 +53,9 @@ def test_the_report_counts_each_class_and_names_the_neglected(many_classes, resu
 
 def test_a_class_above_its_limit_is_named(many_classes, results):
     folder, given = many_classes
-    assert "classes_above_limits" not in findings_of(results)
+    assert findings_of(results)["audit"]["broken_classes"] == {}
     relabelled = given | {"labels": np.where(given["labels"] == 3, 2, given["labels"])}
-    assert findings_of(cue_jax.evaluate(folder, logits=relabelled))["classes_above_limits"] == {"errors": {"<c3>": 1}}
+    assert findings_of(cue_jax.evaluate(folder, logits=relabelled))["audit"]["broken_classes"] == {"<c3>": 1}
 
 
 def test_damaged_rules_and_rows_are_refused_by_name(many_classes, tmp_path):

@@ -30,5 +30,5 @@ def test_a_gain_is_claimed_only_if_its_paired_interval_shows_it(measured, nll, e
         "raw": test.methods["raw"].model_copy(update={"ece": 0.06, "nll": 0.5, "differences": differences}),
         "temperature": test.methods["temperature"].model_copy(update={"ece": 0.03, "nll": 0.45}),
     }
-    finding = single_label_verdict(test.model_copy(update={"methods": methods}), measured.calibration, ())[1]
+    finding = single_label_verdict(test.model_copy(update={"methods": methods}), measured.calibration, ()).on_scores[1]
     assert (finding.kind, finding.figures) == (kind, pytest.approx(figures))

@@ -8,6 +8,7 @@ import pytest
 
 import cue_jax
 from cue_jax.report.run_report import verdict_of
+from tests.report.reading import UNAUDITED
 from tests.support import FIXTURES, read_jsonl, reviews, write_csv, write_jsonl
 
 MODEL = FIXTURES / "bert"
@@ -48,9 +49,9 @@ def test_calibrating_logits_from_the_command_to_new_predictions(command, tmp_pat
     )
     assert all(row["label"] == row["label_set"][0] for row in predictions)
     evaluated = cue_jax.evaluate(tmp_path / "run")
-    assert evaluated.metrics["splits"] == metrics["splits"]
+    assert evaluated.metrics["splits"]["test"] == metrics["splits"]["test"] | UNAUDITED
     finding = verdict_of(evaluated._run_metrics)[0]
-    assert finding.kind == "overconfident"
+    assert finding.kind == "selective_risk"
     assert finding.headline in output
     assert "no gold labels" in command("evaluate", "--logits", tmp_path / "all.jsonl", code=2).messages
     assert "holds no model" in command("predict", "--model", tmp_path / "run", "--text", "hi", code=2).messages

@@ -11,7 +11,7 @@ import cue_jax
 from cue_jax.files import as_path
 from cue_jax.models.loading.weights import load_backbone, save_classifier
 from tests.calibration.worlds import drawn, marked_texts, nll
-from tests.report.reading import findings_of
+from tests.report.reading import UNAUDITED, findings_of
 from tests.support import FIXTURES, open_checkpoint, read_jsonl, write_csv
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
@@ -58,7 +58,7 @@ def test_the_probe_wins_through_to_predict_explain_evaluate_and_export(probed, c
         row["probabilities"] for row in predicted
     ]
     again = cue_jax.evaluate(probed.folder).metrics
-    assert again["splits"] == probed.metrics["splits"]
+    assert again["splits"]["test"] == probed.metrics["splits"]["test"] | UNAUDITED
     assert again["not_held_out"] == ["unfamiliar", "abstention", "label_sets"]
     with pytest.raises(cue_jax.InputError, match=r"needs texts. Pass `data`, or .* `calibrator='matrix'`"):
         cue_jax.predict(probed.model, logits=np.zeros((1, 3)))

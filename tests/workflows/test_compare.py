@@ -10,7 +10,7 @@ import scipy.stats
 import sklearn.metrics
 
 import cue_jax
-from cue_jax.workflows.compare import compare_runs
+from cue_jax.workflows.compare import compare_models
 from tests.support import FIXTURES, write_jsonl
 
 CLASSES = ["a", "b", "<i>c"]
@@ -36,7 +36,7 @@ def reported(run):
 
 
 def better_run(first, second, *, raw=False):
-    return compare_runs(first, second, out=None, raw=raw, seed=0).verdict()[0]
+    return compare_models(first, second, None, out=None, raw=raw, seed=0).verdict()[0]
 
 
 @pytest.fixture(scope="module")

@@ -57,7 +57,7 @@ def test_monitor_passes_the_same_source_and_its_sample_becomes_an_interval(marke
 )
 def test_monitor_vouches_for_no_guarantee_that_was_never_set(marked_run, max_risk, kind, figures):
     model = cue_jax.calibrate(marked_run, max_risk=max_risk, unfamiliar=0.01).model
-    options = {"out": None, "logits": None, "sample": 200, "seed": 0, "dtype": "float32", "reading": None}
+    options = {"out": None, "logits": None, "sample": 200, "by": None, "seed": 0, "dtype": "float32", "reading": None}
     finding = check_drift(model, marked_texts(300, 2)[0], **options).verdict()[0]
     assert (finding.kind, finding.figures) == (kind, figures)
 
@@ -93,11 +93,7 @@ def test_the_commands_of_the_manual_run_in_order(marked_file, command, tmp_path,
     monkeypatch.chdir(tmp_path)
     shutil.copytree(FIXTURES / "bert", "my-model")
     shutil.copy(marked_file, "labelled.csv")
-    texts, labels = marked_texts(200, 3)
-    write_csv(tmp_path / "new.csv", zip(texts), ("text",))
+    write_csv(tmp_path / "new.csv", zip(marked_texts(200, 3)[0]), ("text",))
     for line in re.findall(r"^cue-jax (.*)", (ROOT / "docs" / "monitoring.md").read_text(), re.MULTILINE):
-        if "to_label.csv" in line:
-            sample = read_csv(path := tmp_path / "checks/today/to_label.csv")
-            write_csv(path, [(row["text"], labels[int(row["cue_row"])]) for row in sample])
         command(*line.split())
     assert read_json(tmp_path / "runs/corrected/metrics.json")["splits"]["test"]["n"] == 400

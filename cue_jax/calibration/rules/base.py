@@ -188,7 +188,7 @@ class Rule(Record, abc.ABC):
         """How the rule did on labelled rows."""
 
     def exposures(self, decisions: Decisions, labels: np.ndarray) -> list[Exposure]:
-        """Those of its limits that another mix of classes could break, on labelled rows."""
+        """Those of its limits that other rows could break, on labelled rows. One with no threshold cannot."""
         return []
 
     def shortfall(self, classes: Sequence[str]) -> Notice | None:

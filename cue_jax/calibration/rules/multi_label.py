@@ -123,10 +123,13 @@ class FalseDiscoveryControl(RiskLimit):
     def exposures(self, decisions: Decisions, labels: np.ndarray) -> list[Exposure]:
         yes = decisions["yes"]
         wrong = yes & ~labels
-        if not self.per_class:
+        with_threshold = [label for label, threshold in enumerate(self.thresholds) if threshold is not None]
+        if with_threshold and not self.per_class:
             return [Exposure(wrong.sum(-1), yes.sum(-1), self.max_risk)]
-        limits = (stricter or self.max_risk for stricter in self.class_risk)
-        return [Exposure(wrong[:, label], yes[:, label], limit, label) for label, limit in enumerate(limits)]
+        return [
+            Exposure(wrong[:, label], yes[:, label], self.class_risk[label] or self.max_risk, label)
+            for label in with_threshold
+        ]
 
     def limit_row(self, decisions: Decisions, labels: np.ndarray) -> FalseDiscoveryLimitRow:
         return FalseDiscoveryLimitRow(

@@ -106,7 +106,7 @@ class SelectiveRule(Abstention):
         return {"abstain": ~reaches(decisions["confidence"], as_array(self.threshold))}
 
     def exposures(self, decisions: Decisions, labels: np.ndarray) -> list[Exposure]:
-        return [Exposure(*_wrong_and_answered(decisions, labels), self.max_risk)]
+        return [] if self.threshold is None else [Exposure(*_wrong_and_answered(decisions, labels), self.max_risk)]
 
     def shortfall(self, classes: Sequence[str]) -> Notice | None:
         if self.threshold is not None:
@@ -184,15 +184,20 @@ class ClassSelectiveRule(Abstention):
     def exposures(self, decisions: Decisions, labels: np.ndarray) -> list[Exposure]:
         wrong, answered = _wrong_and_answered(decisions, labels)
         exposures = []
-        is_pooled = np.ones(len(labels), bool)
-        for label, stricter in enumerate(self.class_risk):
+        pooled = []
+        for label, (stricter, threshold) in enumerate(zip(self.class_risk, self.class_thresholds, strict=True)):
+            if threshold is None:
+                continue
             if self.per_class or stricter:
                 is_predicted = decisions["label"] == label
-                is_pooled &= ~is_predicted
-                exposures.append(
-                    Exposure(wrong & is_predicted, answered & is_predicted, stricter or self.max_risk, label)
-                )
-        return [*exposures, Exposure(wrong & is_pooled, answered & is_pooled, self.max_risk)]
+                limit = stricter or self.max_risk
+                exposures.append(Exposure(wrong & is_predicted, answered & is_predicted, limit, label))
+            else:
+                pooled.append(label)
+        if pooled:
+            is_pooled = np.isin(decisions["label"], pooled)
+            exposures.append(Exposure(wrong & is_pooled, answered & is_pooled, self.max_risk))
+        return exposures
 
     def shortfall(self, classes: Sequence[str]) -> Notice | None:
         by_class = zip(self.rows_short, classes, self.class_thresholds, strict=True)

@@ -40,7 +40,7 @@ _Path = tuple[str, ...]
 def as_plain_table(table: Table, options: ReadOptions, classes: Sequence[str], *, labelled: bool) -> Table:
     """A tool's export as a table with its labels in plain cells. Any other table is returned as it is."""
     if restored := review_files.as_written(table, options):
-        return restored
+        return review_files.with_gaps_marked(restored) if labelled else restored
     header = list(table.header)
     if {"data", "annotations"} <= set(header):
         tasks = table.sample(header.index("data"))

@@ -47,7 +47,7 @@ def column(values: Any, name: str) -> list[Any]:
     """A list, an array or a series as a list of Python's own values."""
     is_sequence = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
     require(
-        is_sequence and not _is_table(values) and getattr(values, "ndim", 1) > 0,
+        is_sequence and not is_table(values) and getattr(values, "ndim", 1) > 0,
         f"{name} should be a list or an array with one value a row, not a {type(values).__name__}.",
     )
     return [_plain(cell) for cell in (values.tolist() if hasattr(values, "tolist") else values)]
@@ -56,10 +56,10 @@ def column(values: Any, name: str) -> list[Any]:
 def has_columns(data: Any) -> bool:
     """Whether it is a table or a list of dicts, and not a bare array."""
     is_records = isinstance(data, list | tuple) and any(isinstance(row, Mapping) for row in data[:1])
-    return is_records or _is_table(data)
+    return is_records or is_table(data)
 
 
-def _is_table(data: Any) -> bool:
+def is_table(data: Any) -> bool:
     return hasattr(type(data), "columns") or bool(_features(data))
 
 
