@@ -33,10 +33,11 @@ from cue_jax.data.slices import By, slices_of
 from cue_jax.errors import require
 from cue_jax.methods.cue import CUE
 from cue_jax.models import cosine_head
+from cue_jax.models.language_check import warn_of_unknown_language
 from cue_jax.models.links import SIGMOID, SOFTMAX
-from cue_jax.models.loading.hub import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
+from cue_jax.models.loading.hub import DEFAULT_ENCODER
 from cue_jax.models.network import Network
-from cue_jax.notices import keeping_warnings, warn
+from cue_jax.notices import keeping_warnings
 from cue_jax.prediction.sources import NetworkSource, read_examples, usable_for_calibration
 from cue_jax.report import label_review
 from cue_jax.runs import identity, run_folder
@@ -53,11 +54,6 @@ Finetune = Literal["auto"] | bool
 # The fewest distinct fitting rows that "auto" tries fine-tuning on, and the fewest that it can be forced on.
 _MIN_ROWS_TO_TRY = 200
 _MIN_ROWS_TO_FINETUNE = 40
-# An encoder cannot read a language if it does not know this share of the tokens, or spells the words letter by letter.
-_MANY_UNKNOWN = 0.05
-_FEW_CHARACTERS_A_TOKEN = 1.8
-_MULTILINGUAL_VOCABULARY = 100_000
-_TEXTS_TO_CHECK = 2000
 
 
 class _Fitted(NamedTuple):
@@ -145,7 +141,7 @@ def fit(
     split = splitting.usual_split(examples, settings, zero_shot=True)
     _require_enough_rows(examples, split, finetune)
     pipeline.check(examples, source.signature(examples), settings, split)
-    _warn_of_unknown_language(source, examples)
+    warn_of_unknown_language(source.network, source.name, examples.texts, examples.source)
 
     run_identity: identity.Identity = {}
     if out is not None:
@@ -202,27 +198,6 @@ def _require_enough_rows(examples: Examples, split: splitting.Split, finetune: F
         learnable >= 2,
         f"{examples.source}: only {learnable} of its {classes:,} classes has more than one distinct row to fit on, and "
         f"a classifier needs two. If the labels are in another column, name it with {flag('--label-column')}.",
-    )
-
-
-def _warn_of_unknown_language(source: NetworkSource, examples: Examples) -> None:
-    tokenizer = source.network.tokenizer
-    texts = examples.texts[:: max(len(examples) // _TEXTS_TO_CHECK, 1)]
-    tokens = [span for span in tokenizer.spans(texts) if span.field >= 0]
-    unknown = sum(not token.known for token in tokens) / max(len(tokens), 1)
-    characters = sum(token.end - token.start for token in tokens) / max(len(tokens), 1)
-    is_multilingual = source.network.checkpoint.architecture.vocabulary >= _MULTILINGUAL_VOCABULARY
-    if unknown >= _MANY_UNKNOWN:
-        cause = f"does not know {unknown:.0%} of the tokens in {examples.source}"
-    elif characters < _FEW_CHARACTERS_A_TOKEN and not is_multilingual:
-        cause = f"has to spell most words of {examples.source} letter by letter"
-    else:
-        return
-    warn(
-        f"{source.name} {cause}, so it may not know their language. Try a multilingual encoder, as with "
-        f"{flag('--model', MULTILINGUAL_ENCODER)}.",
-        kind="unknown_tokens",
-        share=unknown,
     )
 
 
