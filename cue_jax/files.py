@@ -76,12 +76,16 @@ def children(folder: epath.Path) -> list[epath.Path]:
 def matching(pattern: PathLike) -> list[epath.Path]:
     """The files that a name with * stands for, unless a file has that very name. As in a shell, none is hidden."""
     path = as_path(pattern)
-    if "*" not in path.name or path.exists():
+    if "*" not in os.fspath(path) or path.exists():
         return []
-    matches = sorted(path.parent.glob(path.name))
-    if path.name.startswith("."):
-        return matches
-    return [match for match in matches if not match.name.startswith(".")]
+    start = next(folder for folder in path.parents if "*" not in os.fspath(folder))
+    within = path.relative_to(start)
+
+    def is_hidden(match: epath.Path) -> bool:
+        parts = zip(match.relative_to(start).parts, within.parts, strict=True)
+        return any(found.startswith(".") and not asked.startswith(".") for found, asked in parts)
+
+    return [match for match in sorted(start.glob(within.as_posix())) if not is_hidden(match)]
 
 
 def named_by(given: object) -> list[epath.Path]:

@@ -134,6 +134,11 @@ def risk_limit(calibration: Calibration) -> RiskLimit | None:
     return calibration.rule(RiskLimit)  # type: ignore[type-abstract]
 
 
+def limit_of(calibration: Calibration) -> float | None:
+    rule = risk_limit(calibration)
+    return None if rule is None else rule.max_risk
+
+
 def labels_to_catch(calibration: Calibration) -> int | None:
     """How many labelled rows make a useful audit, if new rows are answered as often as the calibration's were."""
     rule = risk_limit(calibration)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cue_jax.calibration.audit import Terms, errors_and_answers, risk_limit
+from cue_jax.calibration.audit import Terms, errors_and_answers, limit_of
 from cue_jax.calibration.slice_metrics import Decided, SliceMetrics, measure_rows
 from cue_jax.data.slices import Slices
 from cue_jax.metrics.intervals import Bootstrap, Difference
@@ -79,7 +79,7 @@ def better_side(metric: str, difference: Difference) -> Better:
 def advice(first: Decided, second: Decided, measured: HeadToHead, log_loss: Difference) -> Advice:
     """A broken limit decides first. Then, under one limit, the share answered. Then accuracy and log loss."""
     better = {metric: better_side(metric, gap) for metric, gap in {**measured.differences, "nll": log_loss}.items()}
-    first_limit, second_limit = (_limit_of(decided) for decided in (first, second))
+    first_limit, second_limit = (limit_of(decided.calibration) for decided in (first, second))
     # Chance may have put it there, so this bars a switch and proves nothing.
     is_over_limit = second_limit is not None and (measured.second.error or 0) > second_limit
 
@@ -103,11 +103,6 @@ def advice(first: Decided, second: Decided, measured: HeadToHead, log_loss: Diff
     if first_limit is not None and second_limit is None:
         return Advice(None, "no_limit")
     return Advice(None, "trade_off") if is_over_limit and better.get("error") == "first" else Advice(True, "scores")
-
-
-def _limit_of(decided: Decided) -> float | None:
-    rule = risk_limit(decided.calibration)
-    return None if rule is None else rule.max_risk
 
 
 def _rates(decided: Decided) -> dict[str, np.ndarray]:

@@ -131,7 +131,10 @@ def _show_differences(comparison: Comparison) -> None:
             first = percent(row.first_probability_of_true, 0)
             second = percent(row.second_probability_of_true, 0)
             out.print(printable(f"  {_in_one_line(row.texts, 200) or f'Row {row.row}'}"))
-            out.print(printable(f"  The first gives {row.true} {first}, and the second {second}."), end="\n\n")
+            out.print(
+                printable(f"  The true label, {row.true}, gets {first} from the first and {second} from the second."),
+                end="\n\n",
+            )
 
 
 def prediction_line(prediction: Prediction, texts: Sequence[str]) -> str:

@@ -165,6 +165,6 @@ def _why_unknown(label: str, unknown: Sequence[str], labels: Collection[str], cl
             f"'{label[:60]}=NUMBER,…'."
         )
     return (
-        f"the label {label[:60]!r} is not one of {in_model}. The file's labels are {in_file}. {flag('--label-map')} "
-        f"translates labels, as in '{label[:60]}=CLASS,…', and '{label[:60]}=-' leaves it out."
+        f"the label {label[:60]!r} is not one of {in_model}. The file's labels are {in_file}. Correct any typo. "
+        f"{flag('--label-map')} translates labels, as in '{label[:60]}=CLASS,…', and '{label[:60]}=-' leaves it out."
     )

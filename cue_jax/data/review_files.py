@@ -8,6 +8,7 @@ import base64
 import collections
 import contextlib
 import dataclasses
+import hashlib
 import itertools
 import json
 import logging
@@ -107,6 +108,16 @@ def is_review_or_sample(table: Table) -> bool:
 def is_sample(table: Table) -> bool:
     """Whether it is the sample that `monitor` wrote for someone to label."""
     return ROW_COLUMN in table.header and NOTE_COLUMN not in table.header
+
+
+def sample_fingerprint(table: Table | None) -> str | None:
+    """A hash of a sample's rows without their labels, which stays as those are filled in. None for another table."""
+    if table is None or not (is_sample(table) and LAYOUT_COLUMN in table.header):
+        return None
+    layout = layout_of(table)
+    titles = (ROW_COLUMN, *layout.texts, LOGITS_COLUMN)
+    rows = sorted([_cell(table, row, title) for title in titles] for row in table.rows())
+    return f"a sample of {len(rows):,} rows, sha256 {hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]}"
 
 
 def sampled_answers(table: Table) -> list[int]:

@@ -141,6 +141,11 @@ def _requests(by: By, header: Sequence[str]) -> list[tuple[str, str | None]]:
         column, _, period = name.rpartition(":")
         if name in header or period not in _PERIOD_FORMATS:
             column, period = name, ""
+        require(
+            name in header or not re.search(",|:(dai|week|month)ly$", name),
+            f"{flag('--by')} takes one column at a time, and a column of dates may end in :day, :week or :month. "
+            f"{name!r} is neither.",
+        )
         require(column not in requests, f"{flag('--by')} names {column!r} twice.")
         requests[column] = period or None
     return list(requests.items())

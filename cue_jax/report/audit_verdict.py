@@ -38,16 +38,19 @@ def audit_finding(test: SplitMetrics, calibration: Calibration, *, set_the_rule:
         detail = f"These rows set the threshold, so they cannot test it. Pass fresh ones with {flag('--data')}."
         return Finding("audit", "Audit: inconclusive", detail, figures)
 
-    if audit.labels_to_settle is None:
+    if passed_over := test.skipped_by_reason.get(PASSED_OVER):
+        detail = (
+            f"First fill in the {passed_over:,} blank label(s) that stand above filled ones. The figures leave those "
+            "rows out, but they may be the hard ones, so the audit counts them as errors before it says that the "
+            "limit holds."
+        )
+    elif audit.labels_to_settle is None:
         detail = "The error is so near the limit, or some answers are so rare, that more labels would hardly settle it."
     else:
-        detail = f"At this error, about {audit.labels_to_settle:,} more labelled rows would settle it."
-    if passed_over := test.skipped_by_reason.get(PASSED_OVER):
-        detail += (
-            f" The sample has {passed_over:,} blank label(s) above filled ones. Such rows may be the hard ones, so "
-            "they count against the limit until they are labelled."
+        detail = (
+            f"At this error, about {audit.labels_to_settle:,} more labelled rows would settle it. {_REPEATABLE} That "
+            "takes more evidence than the 95% interval does."
         )
-    detail += f" {_REPEATABLE} That takes more evidence than the 95% interval does."
     return Finding("audit", "Audit: inconclusive", detail, figures)
 
 

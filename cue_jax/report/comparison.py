@@ -100,6 +100,7 @@ class OnFreshRows(NamedTuple):
     whole: HeadToHead
     advice: Advice
     slices: Sequence[SlicedHeadToHead]
+    passed_over: int
     limit: float | None
 
 
@@ -138,7 +139,11 @@ class Comparison(Compared):
         if self.fresh is None:
             return on_scores
         on_slices = filter(None, map(switching.slice_finding, self.fresh.slices))
-        return [switching.switch_finding(self.fresh.advice, self.fresh.whole), *on_slices, *on_scores]
+        return [
+            switching.switch_finding(self.fresh.advice, self.fresh.whole, self.fresh.passed_over),
+            *on_slices,
+            *on_scores,
+        ]
 
     def page(self) -> str:
         plots = [switching.slice_plot(column, self.fresh.limit) for column in self.fresh.slices] if self.fresh else []

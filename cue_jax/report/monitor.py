@@ -250,6 +250,10 @@ def _drift_in_slices(column: DriftByColumn, promise: str) -> Finding:
         detail = f"Each of the {len(column.slices):,} was tested. In a small one, only a large shift would show."
         return Finding("no_drift_in_slices", f"{title}: no shift found in any slice", detail, figures)
 
+    if len(shifted) == len(column.slices) > 1:
+        detail = f"All {len(shifted):,} differ from the calibration rows, so this column does not show the cause."
+        return Finding("drift_in_slices", f"{title}: every slice has shifted", detail, figures, alarms=True)
+
     changes = [f"{name!r} in {_in_words(_shifts(each))}" for name, each in shifted.items()]
     detail = f"These differ from the calibration rows: {'; '.join(changes[:4])}. Do not rely on the {promise} for them."
     if column.period is None and not all(each.like_for_like for each in shifted.values()):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cue_jax.calibration.audit import risk_limit
+from cue_jax.calibration.audit import limit_of
 from cue_jax.calibration.measurement import MultiLabelSplit
 from cue_jax.calibration.rules import RULES
 from cue_jax.calibration.rules.selective import ClassSelectiveRule
@@ -33,7 +33,7 @@ def verdict_of(metrics: RunMetrics) -> list[Finding]:
         verdict = multi_label_verdict(test, calibration, metrics.not_held_out)
     else:
         verdict = single_label_verdict(test, calibration, metrics.not_held_out, made_by_fit=metrics.fit is not None)
-    on_slices = map(slice_finding, test.slices)
+    on_slices = [slice_finding(column, limit_of(calibration)) for column in test.slices]
     on_fit = [] if metrics.fit is None else fit_verdict(metrics.fit, calibration)
 
     if verdict.on_limit is None:
@@ -46,7 +46,7 @@ def verdict_of(metrics: RunMetrics) -> list[Finding]:
 
 
 def leads_with_decision(metrics: RunMetrics) -> bool:
-    return risk_limit(metrics.calibration) is not None
+    return limit_of(metrics.calibration) is not None
 
 
 def _what_to_do(metrics: RunMetrics) -> Finding:
@@ -60,8 +60,7 @@ def report_page(metrics: RunMetrics, highlights: Highlights) -> str:
     from cue_jax.report import plots  # Commands that draw nothing do not wait for matplotlib.
 
     calibration = metrics.calibration
-    rule = risk_limit(calibration)
-    limit = None if rule is None else rule.max_risk
+    limit = limit_of(calibration)
     scores, *decisions = _MULTI_LABEL_SECTIONS if calibration.link == SIGMOID else _SINGLE_LABEL_SECTIONS
     return _page(
         "report.html",

@@ -8,7 +8,7 @@ from cue_jax.errors import listing
 from cue_jax.rendering import percent
 from cue_jax.report.findings import Finding, Grid, Line, Trend
 
-FIGURE_TITLES = ("rows", "accuracy", "answered", "error", "error_low", "error_high", "audit")
+FIGURE_TITLES = ("rows", "accuracy", "answered", "error", "error_low", "error_high", "audit", "labels_to_settle")
 
 
 def title_of(column: str, period: str | None) -> str:
@@ -19,7 +19,7 @@ def error_cell(error: float | None) -> str:
     return "–" if error is None else percent(error)
 
 
-def slice_finding(column: SlicedColumn) -> Finding:
+def slice_finding(column: SlicedColumn, limit: float | None) -> Finding:
     def described(name: str) -> str:
         measured = column.slices[name]
         return f"{error_cell(measured.error)} in {name!r}"
@@ -38,8 +38,13 @@ def slice_finding(column: SlicedColumn) -> Finding:
     worst, measured = next(iter(column.slices.items()))
     low, high = measured.error_interval
     detail = f"The highest error among the answers is {described(worst)} ({percent(low)} to {percent(high)})."
-    if measured.audit is None:
+    if measured.audit is None or limit is None:
         return Finding("slices", f"{title}: {worst!r} is the worst of {count:,}", detail, figures)
+    if (measured.error or 0) > limit:
+        more = measured.audit.labels_to_settle
+        detail += " That can still be chance."
+        detail += f" About {more:,} more labelled rows of it would tell." if more else " Audit a fresh sample of it."
+        return Finding("slices", f"{title}: {worst!r} may be above the limit", detail, figures)
     holding = sum(each.audit is not None and each.audit.audit == "holds" for each in column.slices.values())
     detail += f" The limit is shown to hold in {holding:,} of the {count:,}."
     return Finding("slices", f"{title}: no slice is shown to break the limit", detail, figures)
@@ -87,4 +92,5 @@ def figure_cells(measured: SliceMetrics) -> list[object]:
     """The cells under `FIGURE_TITLES`."""
     shares = [measured.accuracy, measured.answered, measured.error, *measured.error_interval]
     rounded = [None if share is None else round(share, 6) for share in shares]
-    return [measured.rows, *rounded, None if measured.audit is None else measured.audit.audit]
+    audit = [None, None] if measured.audit is None else [measured.audit.audit, measured.audit.labels_to_settle]
+    return [measured.rows, *rounded, *audit]

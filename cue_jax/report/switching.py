@@ -25,7 +25,7 @@ _HEADLINES: dict[tuple[bool | None, str], str] = {
 }
 
 
-def switch_finding(advice: Advice, measured: HeadToHead) -> Finding:
+def switch_finding(advice: Advice, measured: HeadToHead, passed_over: int) -> Finding:
     detail = (
         f"On {measured.first.rows:,} rows that fitted neither, the first {_in_words(measured.first)}, and the second "
         f"{_in_words(measured.second)}."
@@ -34,6 +34,10 @@ def switch_finding(advice: Advice, measured: HeadToHead) -> Finding:
         detail += f" Run {command('calibrate')} on rows like these, and compare again on others."
     elif advice.switch is None:
         detail += " More labels may tell."
+    if passed_over:
+        detail += (
+            f" The {passed_over:,} row(s) that were passed over in the sample are left out, which may flatter both."
+        )
     headline = _HEADLINES[advice.switch, advice.reason]
     return Finding("switch", headline, detail, advice._asdict(), alarms=advice.reason == "both_broken")
 

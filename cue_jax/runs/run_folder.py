@@ -231,6 +231,12 @@ def writing_results(folder: epath.Path) -> contextlib.AbstractContextManager[epa
     return guard.writing_into(folder, guard.IfEdited.SKIP, last=[METRICS, COMPARED, SWEPT])
 
 
+def drop_slices(folder: epath.Path) -> None:
+    """Delete the slices of an earlier command, which new results would contradict, unless somebody has edited them."""
+    with contextlib.suppress(InputError):
+        guard.remove(folder / SLICES)
+
+
 def writing_state(folder: epath.Path) -> contextlib.AbstractContextManager[epath.Path]:
     """A scratch folder for what a run reads again. `calibration.json` goes last, as it marks a finished run."""
     return guard.writing_into(folder, guard.IfEdited.SET_ASIDE, last=[CALIBRATION])

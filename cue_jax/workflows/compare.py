@@ -97,6 +97,8 @@ def compare_models(
         write_rows(scratch / run_folder.PARTED_ROWS, comparison.row_cells())
         if comparison.slice_grids():
             write_rows(scratch / run_folder.SLICES, comparison.slice_cells())
+        else:
+            run_folder.drop_slices(folder)
         files.write_text(scratch / run_folder.REPORT, comparison.page())
         files.write_json(scratch / run_folder.COMPARED, comparison.to_json(with_texts=False))
     return comparison

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from cue_jax.calibration.audit import Terms, risk_limit
+from cue_jax.calibration.audit import Terms, limit_of
 from cue_jax.calibration.calibrators.base import RAW
 from cue_jax.calibration.head_to_head import advice, head_to_head, head_to_head_by_slice
 from cue_jax.calibration.slice_metrics import Decided
@@ -80,19 +80,22 @@ def compare_on_rows(first: Predictor, second: Predictor, rows: FreshRows, seed: 
     split = measure_logits(examples, first_logits, second_logits, seed)
     terms = Terms.of(examples)
     measured = head_to_head(first_decided, second_decided, terms, seed)
-    limit = risk_limit(second.calibration) or risk_limit(first.calibration)
     return Comparison(
         link=examples.link,
         first=_compared(first),
         second=_compared(second),
-        identity={"first": logits_fingerprint(first_logits), "second": logits_fingerprint(second_logits)}
-        | {"data": examples.fingerprint()},
+        identity={
+            "first": logits_fingerprint(first_logits),
+            "second": logits_fingerprint(second_logits),
+            "data": examples.fingerprint(),
+        },
         splits={"test": split},
         fresh=OnFreshRows(
             whole=measured,
             advice=advice(first_decided, second_decided, measured, split.differences["nll"]),
             slices=head_to_head_by_slice(first_decided, second_decided, columns, terms, seed),
-            limit=None if limit is None else limit.max_risk,
+            passed_over=terms.passed_over,
+            limit=limit_of(second.calibration) or limit_of(first.calibration),
         ),
         warnings=kept_warnings(),
     )
@@ -231,7 +234,7 @@ def _changes(first: Predictor, second: Predictor, rows: FreshRows) -> ChangeRepo
         link=first.calibration.link,
         first=_compared(first),
         second=_compared(second),
-        identity={"changes": changes.fingerprint()},
+        identity=dict.fromkeys(("first", "second"), changes.fingerprint()),
         changes=changes,
         slices=columns,
         warnings=kept_warnings(),

@@ -10,6 +10,7 @@ from cue_jax.api.results import Results
 from cue_jax.calibration.calibrators.base import RAW
 from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.measurement import Outputs, decided_again, score
+from cue_jax.data import review_files
 from cue_jax.data.examples import Examples
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
@@ -107,12 +108,13 @@ def evaluate(
     calibration = dataclasses.replace(predictor.calibration, classes=examples.classes)
     predictor = predictor.with_calibration(calibration)
 
+    # A sample's labels grow, and each look at it takes the place of the one before.
+    sample = review_files.sample_fingerprint(examples.table)
     run_identity: identity.Identity = {}
     destination = out
     if out is not None:
         run_identity = {
-            "data": data_identity,
-            **identity.of_groups(examples),
+            **({"data": sample} if sample else {"data": data_identity, **identity.of_groups(examples)}),
             **source.identity(run_folder.conventions_of(out)),
             "calibration": identity.of_calibration(calibration_json(calibration)),
             "mc_dropout": identity.describe(mc_dropout),
@@ -127,7 +129,7 @@ def evaluate(
         outputs = {name: _score(calibration, name, split, mc_dropout, seed) for name, split in splits.items()}
         if not calibration.zero_shot:
             warn_of_label_order(examples, outputs["test"].logits[RAW])
-        if folder is not None and label_review.is_wanted(folder):
+        if folder is not None and (sample or label_review.is_wanted(folder)):
             probabilities = label_review.unswayed(calibration, outputs["test"], source.trained_on)
             label_review.write_review(folder, examples, probabilities)
         results = report("evaluate", predictor, outputs, folder, seed=seed, not_held_out=not_held_out, by=by)

@@ -181,7 +181,7 @@ def _write(folder: epath.Path, report: DriftReport, page: str, rows_to_label: It
         if report.slices:
             write_rows(scratch / run_folder.SLICES, report.slice_cells())
         else:
-            guard.remove(folder / run_folder.SLICES)
+            run_folder.drop_slices(folder)
         files.write_json(scratch / MONITORED, report.to_json())
         files.write_text(scratch / run_folder.REPORT, page)
 

@@ -132,5 +132,7 @@ def _write(folder: epath.Path, metrics: RunMetrics, highlights: Highlights, spli
         write_splits(scratch, splits)
         if slices := metrics.splits["test"].slices:
             write_rows(scratch / run_folder.SLICES, slice_cells(slices))
+        else:
+            run_folder.drop_slices(folder)
         files.write_text(scratch / run_folder.REPORT, report_page(metrics, highlights))
         files.write_json(scratch / run_folder.METRICS, metrics.to_json())

@@ -37,6 +37,13 @@ def test_each_file_is_read_by_its_own_columns(tmp_path):
     assert [channels.names[number] for number in channels.of_rows] == ["mail", "(missing)", "chat", "chat"]
 
 
+def test_a_pattern_reaches_into_folders(tmp_path):
+    for week, label in (("week1", "good"), ("week2", "bad")):
+        (tmp_path / week).mkdir()
+        write_sample(tmp_path / week / "to_label.csv", [(week, label)])
+    assert rows(read(str(tmp_path / "*/to_label.csv"))) == [("week1", "good"), ("week2", "bad")]
+
+
 def test_data_frames_and_paths_join_as_a_list(tmp_path):
     sample = write_sample(tmp_path / "c.csv", [("Nice", "good"), ("Later", "")])
     first = pandas.DataFrame({"body": ["Slow"], "category": ["bad"]})

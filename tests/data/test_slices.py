@@ -63,6 +63,7 @@ def test_the_rarer_of_very_many_values_share_a_slice():
         (list(pandas.date_range("2020-01-01", periods=500)), "when:day", "spans 500 days"),
         (["chat"], "wen", "Did you mean 'when'"),
         (["chat"], ["when", "when"], "twice"),
+        (["chat"], "when:weekly", "may end in :day"),
         (["chat"], 3, "a column's name"),
     ],
 )

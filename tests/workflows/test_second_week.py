@@ -71,10 +71,13 @@ def test_a_sample_of_logits_hides_the_answer_audits_the_run_and_joins_the_first_
     assert list(sample[0]) == ["id", "channel", "day", "label", "cue_row", "cue_logits", "cue_layout"]
     assert "." not in sample[0]["cue_logits"]
 
-    for row in sample[:400]:
-        row["label"] = new["label"][int(row["id"])]
-    labelled = write_csv(tmp_path / "week1.csv", [row.values() for row in sample], sample[0])
-    output = command("evaluate", "--model", run, "--logits", labelled, "--out", tmp_path / "audit", code=3).output
+    for count, code in ((20, 0), (400, 3)):
+        for row in sample[:count]:
+            row["label"] = new["label"][int(row["id"])]
+        labelled = write_csv(tmp_path / "week1.csv", [row.values() for row in sample], sample[0])
+        call = "evaluate", "--model", run, "--logits", labelled, "--out", tmp_path / "audit"
+        output = command(*call, code=code).output
+    assert sum(bool(row["label"]) for row in read_csv(tmp_path / "audit/label_review.csv")) == 400
     audited = read_json(tmp_path / "audit/metrics.json")["splits"]["test"]
     directly = cue_jax.evaluate(run, logits=new.iloc[[int(row["id"]) for row in sample[:400]]]).metrics["splits"][
         "test"
@@ -201,6 +204,8 @@ def test_compare_pairs_the_decisions_and_says_whether_to_switch(run, weak_run, t
 
     assert cue_jax.compare(run, weak_run, logits=rows, second_logits=blurred(rows))["switch"] is False
     assert cue_jax.compare(run, run, logits=rows)["switch"] is None
+    with pytest.raises(cue_jax.InputError, match="holds a different run"):
+        cue_jax.compare(weak_run, run, logits=rows.drop(columns="label"), out=tmp_path)
     with pytest.raises(cue_jax.InputError, match="same rows"):
         cue_jax.compare(run, weak_run, logits=rows, second_logits=rows[:10])
 
