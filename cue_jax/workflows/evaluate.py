@@ -108,18 +108,24 @@ def evaluate(
     calibration = dataclasses.replace(predictor.calibration, classes=examples.classes)
     predictor = predictor.with_calibration(calibration)
 
-    # A sample's labels grow, and each look at it takes the place of the one before.
     sample = review_files.sample_fingerprint(examples.table)
     run_identity: identity.Identity = {}
     destination = out
     if out is not None:
         run_identity = {
-            **({"data": sample} if sample else {"data": data_identity, **identity.of_groups(examples)}),
+            "data": data_identity,
+            **identity.of_groups(examples),
             **source.identity(run_folder.conventions_of(out)),
             "calibration": identity.of_calibration(calibration_json(calibration)),
             "mc_dropout": identity.describe(mc_dropout),
             "seed": seed,
         }
+        if sample is not None:
+            # Its labels grow, and each look at it takes the place of the one before. Its hash covers any logits.
+            of_labels = {"groups"} if source.network else {"groups", "weights"}
+            run_identity = {key: value for key, value in run_identity.items() if key not in of_labels} | {
+                "data": sample
+            }
         if run_folder.holds_earlier_result(out, "evaluate", run_identity):
             destination = None
 
