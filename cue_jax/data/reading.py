@@ -127,6 +127,7 @@ def end_to_end(name: str, tables: Sequence[Table], *, by_title: bool = False) ->
         unit="row",
         in_memory=all(table.in_memory for table in tables),
         index=None,
+        parts=tables,
         form=forms and f"{len(tables):,} files of {forms}",
     )
 

@@ -66,9 +66,15 @@ class Table:
     separator: str | None = None
     # The label's column, if the format itself says which it is.
     label_column: str | None = None
+    # If it is several tables end to end: those.
+    parts: Sequence["Table"] = ()
 
     def place(self, line: int) -> str:
         """A row's place, as a message names it."""
+        if self.parts:
+            places = ((part, row.line) for part in self.parts for row in part.rows())
+            part, line = next(itertools.islice(places, line - 1, None))
+            return part.place(line)
         return f"{self.name}, {self.unit} {line}"
 
     def sample(self, column: int) -> list[Any]:

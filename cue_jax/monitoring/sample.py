@@ -48,7 +48,7 @@ def sample_of_logits(
     """The same for saved logits, whose other columns are the table's. Each row takes its logits along."""
     numbers = {row.number for row in sample}
     own_cells = {number: row.cells for number, row in enumerate(table.rows()) if number in numbers}
-    others = [index for index, title in enumerate(table.header) if key_of(title) not in ("text", "texts")]
+    others = [index for index, title in enumerate(table.header) if key_of(title) not in ("text", "texts", "classes")]
     titles = text_titles(max(len(row.entry.texts) for row in sample))
 
     cells = []

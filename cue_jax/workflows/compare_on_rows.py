@@ -137,7 +137,7 @@ def _has_labels(rows: FreshRows, classes: Sequence[str]) -> bool:
 def _holds_labels(table: Table, classes: Sequence[str]) -> bool:
     """Whether a column is plainly the label's. One such as `category` has to hold a class's name or number."""
     keys = [key_of(title) for title in table.header]
-    if table.label_column or set(map(key_of, classes)) <= set(keys):
+    if table.label_column or (classes and set(map(key_of, classes)) <= set(keys)):
         return True
     known = {*map(label_key, classes), *map(str, range(len(classes)))}
     for index, key in enumerate(keys):

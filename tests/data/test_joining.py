@@ -79,6 +79,8 @@ def test_files_that_cannot_be_one_are_refused(tmp_path):
         read(str(tmp_path / "*.csv"), label_map="bad=good,good=bad")
     with pytest.raises(InputError, match="no column 'txt'"):
         read(str(tmp_path / "*.csv"), text_column="txt")
+    with pytest.raises(InputError, match=r"a\.csv, line 3: the label 'good'"):
+        read(str(tmp_path / "*.csv"), classes=("bad", "fine", "other"), label_map="x=other")
     write_csv(tmp_path / "c.csv", [("A", "B", "good")], ("premise", "hypothesis", "label"))
     with pytest.raises(InputError, match=r"c\.csv has 2 text"):
         read(str(tmp_path / "*.csv"))

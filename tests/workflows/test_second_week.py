@@ -293,3 +293,12 @@ def test_the_page_on_auditing_runs_from_top_to_bottom(
         "chat",
     }
     assert names["test"]["audit"] != "broken"
+
+
+def test_a_sweeps_cell_stands_for_its_model(warned):
+    (cell,) = (FIXTURES / "commands_format_4/sweep/cells/reviews").glob("crossentropy-seed-0-*")
+    texts = marked_texts(5)[0]
+    assert cue_jax.compare(cell, cell / "model", texts)["splits"]["test"]["changed"] == []
+    assert "cell_without_calibrator" not in warned
+    assert cue_jax.compare(cell / "temperature", cell, texts)["first"]["run"] == str(cell / "model")
+    assert "cell_without_calibrator" in warned
