@@ -28,6 +28,8 @@ from results.guarantee.situations import SITUATIONS, Situation
 
 HERE = pathlib.Path(__file__).parent
 DRAWS = 20
+_MAY_BREAK = 0.1
+_FRESH_SEEDS = range(1000, 1060)
 # `fit` needs texts.
 WITH_TEXTS = [name for name in SITUATIONS if "no texts" not in name]
 # The situation that the other kinds of rule are tried in.
@@ -84,11 +86,20 @@ def fits(encoder: str, situation: Situation, rows: int, kind: Kind, seeds: Itera
     return summarised(outcomes)
 
 
+def with_fresh_draws(encoder: str, name: str, kind: str, figures: dict[str, float]) -> dict[str, float]:
+    """On so few draws, some cells are above their share by chance. Fresh draws tell."""
+    if figures["broken"] <= _MAY_BREAK:
+        return figures
+    again = fits(encoder, *SITUATIONS[name], KINDS[kind], _FRESH_SEEDS)
+    return figures | {"draws_again": again["draws"], "broken_again": again["broken"]}
+
+
 def main(encoder: str) -> None:
     table = {}
     for name in WITH_TEXTS:
         kinds = ["one threshold", *(["exact", "per class", "multi-label"] if name == _FOR_OTHER_KINDS else [])]
-        table[name] = {kind: fits(encoder, *SITUATIONS[name], KINDS[kind], range(DRAWS)) for kind in kinds}
+        first = {kind: fits(encoder, *SITUATIONS[name], KINDS[kind], range(DRAWS)) for kind in kinds}
+        table[name] = {kind: with_fresh_draws(encoder, name, kind, figures) for kind, figures in first.items()}
         print(name, table[name], flush=True)
     store("situations", table, HERE)
 
