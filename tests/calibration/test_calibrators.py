@@ -135,3 +135,13 @@ def test_a_weight_that_is_not_finite_is_refused():
 def test_the_command_line_offers_every_calibrator():
     offered = typing.get_args(typing.get_type_hints(Calibrate)["calibrator"])
     assert set(offered) == {"auto", "cue", *CALIBRATORS[SOFTMAX]}
+
+
+def test_classes_of_one_row_are_still_predicted_by_the_logits_that_know_them():
+    rows = drawn(3000, classes=40, strength=4, hidden=2)
+    by_class = [np.flatnonzero(rows.labels == label) for label in range(40)]
+    few = np.concatenate([positions[: 1 if label < 20 else 3] for label, positions in enumerate(by_class)])
+    lone = rows[np.concatenate([positions[3:] for positions in by_class[:20]])]
+    logits = fit_calibrator(Probe(), rows[few], 0).logits(lone.evidence)
+    raw_recall = (lone.evidence.logits.argmax(-1) == lone.labels).mean()
+    assert (logits.argmax(-1) == lone.labels).mean() > 0.8 * raw_recall

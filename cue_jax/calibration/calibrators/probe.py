@@ -13,12 +13,12 @@ from cue_jax.calibration.calibrators.hierarchical import BIAS_PRIOR, SCALE_PRIOR
 from cue_jax.data.groups import crossed
 from cue_jax.devices.mesh import one_blas_thread
 from cue_jax.devices.shapes import counted_within, next_power_of_two, round_up, to_shared_size
-from cue_jax.functional.experts import Expert, fit_class_means, fit_expert
+from cue_jax.functional.experts import Expert, apply_expert, fit_class_means, fit_expert
 from cue_jax.functional.probe import apply_probe, stack_experts
 from cue_jax.models.cosine_head import MIN_ROWS_IN_MEAN, unrelated_rows
 from cue_jax.models.encoder import HEAD_INPUT
 from cue_jax.models.evidence import FEATURES, Evidence
-from cue_jax.models.links import SIGMOID, link_of
+from cue_jax.models.links import SIGMOID, AnyArray, link_of
 
 _EXPERT_PRIOR = Prior(mean=0, deviation=2, spread=0.2)
 # The most rows that are left out together, and the share of rows whose groups should fit in that whole.
@@ -26,6 +26,9 @@ _MAX_GROUP_SIZE = 32
 _SHARE_IN_WHOLE_GROUPS = 0.9
 # The experts' few weights are fitted on at most this many rows, as more would only take memory.
 _MOST_ROWS_TO_STACK = 20_000
+# Fewer classes of one row than this cannot fit a bias of their own.
+_LEAST_LONE_ROWS = 5
+_LONE = "lone"
 # The curved probe's further experts. Both read the head's input.
 _CURVED, _CLASS_MEANS = "curved", "class_means"
 # A fit takes the cube of the number of rows, or of twice the frequencies if that is less. So few rows can have more.
@@ -43,6 +46,8 @@ class _Stretches(NamedTuple):
     labels: np.ndarray
     where: np.ndarray
     size: int
+    # The evidence's rows that do not count as each is alone in its class.
+    lone: np.ndarray
 
     @property
     def logits(self) -> np.ndarray:
@@ -80,10 +85,35 @@ class Probe(Calibrator):
             if link_of(labels) == SIGMOID:
                 return _stacked_by_label(experts, rows)
             has_bias = not context.multiple_choice
+            if has_bias and len(rows.lone) >= _LEAST_LONE_ROWS:
+                return self._stacked_with_lone_classes(experts, rows, labels[rows.lone])
             return jax.device_get(stack_experts(rows.logits, experts, rows.labels, rows.where, has_bias=has_bias))
 
     def apply(self, weights: Weights, evidence: Evidence) -> Array:
-        return apply_probe(weights, evidence.logits, evidence.features)
+        return apply_probe(weights, evidence.logits, self._inputs(evidence))
+
+    def _inputs(self, evidence: Evidence) -> Mapping[str, AnyArray]:
+        """What each expert reads."""
+        return evidence.features
+
+    def _stacked_with_lone_classes(
+        self, experts: Mapping[str, Expert], rows: _Stretches, labels: np.ndarray
+    ) -> Weights:
+        """No expert speaks for a class of one row, so such classes share a bias. Their rows have these labels."""
+        inputs, lone_logits = self._inputs(rows.evidence), rows.evidence.logits[rows.lone]
+        logits = np.concatenate([rows.logits, lone_logits])
+        terms = {}
+        for name, (weights, scores) in experts.items():
+            of_lone = apply_expert(weights, lone_logits, inputs[name][rows.lone])
+            terms[name] = Expert(weights, np.concatenate([scores, of_lone]))
+
+        is_lone = np.isin(np.arange(logits.shape[1]), labels).astype(np.float32)
+        terms[_LONE] = Expert({"kernel": np.zeros(()), "intercept": is_lone}, np.broadcast_to(is_lone, logits.shape))
+        all_labels, where = np.append(rows.labels, labels), np.append(rows.where, np.ones(len(labels), bool))
+        weights = jax.device_get(stack_experts(logits, terms, all_labels, where, has_bias=True))
+        del weights[f"{_LONE}.kernel"]
+        weights["bias"] = weights["bias"] + weights.pop(f"{_LONE}.intercept")
+        return weights
 
     def _experts(self, rows: _Stretches, seed: int) -> Iterator[tuple[str, Expert]]:
         for name in self.features:
@@ -97,10 +127,9 @@ class CurvedProbe(Probe):
     name: ClassVar[str] = "curved"
     needs_classes: ClassVar[bool] = True
 
-    def apply(self, weights: Weights, evidence: Evidence) -> Array:
+    def _inputs(self, evidence: Evidence) -> Mapping[str, AnyArray]:
         head_inputs = evidence.features[HEAD_INPUT]
-        features = {**evidence.features, _CURVED: head_inputs, _CLASS_MEANS: head_inputs}
-        return apply_probe(weights, evidence.logits, features)
+        return {**evidence.features, _CURVED: head_inputs, _CLASS_MEANS: head_inputs}
 
     def _experts(self, rows: _Stretches, seed: int) -> Iterator[tuple[str, Expert]]:
         for name, expert in super()._experts(rows, seed):
@@ -162,6 +191,7 @@ def _in_stretches(evidence: Evidence, labels: np.ndarray, groups: np.ndarray) ->
     # Enough has to remain when a stretch is left out.
     group_size = next_power_of_two(min(usual_size, _MAX_GROUP_SIZE, is_new.sum().item() // 8))
     place_in_group = counted_within(groups, is_new.astype(int))
+    lone = np.flatnonzero(is_new & ~counts & (place_in_group == 0))
     where = is_new & counts & (place_in_group < group_size)
 
     rows = np.arange(len(groups))
@@ -175,4 +205,4 @@ def _in_stretches(evidence: Evidence, labels: np.ndarray, groups: np.ndarray) ->
         rows[(starts[groups] + place_in_group)[where]] = np.flatnonzero(where)
         where = rows >= 0
     rows, where = to_shared_size((rows, where))
-    return _Stretches(evidence, rows, labels[rows], where, group_size)
+    return _Stretches(evidence, rows, labels[rows], where, group_size, lone)
