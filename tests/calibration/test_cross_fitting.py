@@ -15,6 +15,7 @@ from cue_jax.calibration.settings import Settings
 from cue_jax.functional.experts import fit_expert
 from results.guarantee.situations import World, independent
 from tests.calibration.worlds import drawn, ruled
+from tests.report.reading import UNAUDITED
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
 
@@ -154,7 +155,7 @@ def test_a_run_is_measured_again_on_its_out_of_fold_scores_and_keeps_its_groups(
         cue_jax.calibrate(logits=review, max_risk=0.3),
     ]
     for results in again:
-        assert results.metrics["splits"]["test"] | {"source": "`logits`"} == first["splits"]["test"]
+        assert results.metrics["splits"]["test"] | {"source": "`logits`"} == first["splits"]["test"] | UNAUDITED
     with pytest.raises(cue_jax.InputError, match=r"groups was .*150 groups"):
         cue_jax.calibrate(out=tmp_path / "run", **options | {"reading": None})
     with pytest.raises(cue_jax.InputError, match="needs them again"):

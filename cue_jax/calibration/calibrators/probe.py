@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -105,10 +106,10 @@ class Probe(Calibrator):
         terms = {}
         for name, (weights, scores) in experts.items():
             of_lone = apply_expert(weights, lone_logits, inputs[name][rows.lone])
-            terms[name] = Expert(weights, np.concatenate([scores, of_lone]))
+            terms[name] = Expert(weights, jnp.concatenate([scores, of_lone]))
 
-        is_lone = np.isin(np.arange(logits.shape[1]), labels).astype(np.float32)
-        terms[_LONE] = Expert({"kernel": np.zeros(()), "intercept": is_lone}, np.broadcast_to(is_lone, logits.shape))
+        is_lone = jnp.zeros(logits.shape[1]).at[labels].set(1)
+        terms[_LONE] = Expert({"kernel": jnp.zeros(()), "intercept": is_lone}, jnp.broadcast_to(is_lone, logits.shape))
         all_labels, where = np.append(rows.labels, labels), np.append(rows.where, np.ones(len(labels), bool))
         weights = jax.device_get(stack_experts(logits, terms, all_labels, where, has_bias=True))
         del weights[f"{_LONE}.kernel"]
