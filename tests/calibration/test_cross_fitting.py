@@ -155,7 +155,8 @@ def test_a_run_is_measured_again_on_its_out_of_fold_scores_and_keeps_its_groups(
         cue_jax.calibrate(logits=review, max_risk=0.3),
     ]
     for results in again:
-        assert results.metrics["splits"]["test"] | {"source": "`logits`"} == first["splits"]["test"] | UNAUDITED
+        audit = UNAUDITED if results.metrics["command"] == "evaluate" else {}
+        assert results.metrics["splits"]["test"] | {"source": "`logits`"} == first["splits"]["test"] | audit
     with pytest.raises(cue_jax.InputError, match=r"groups was .*150 groups"):
         cue_jax.calibrate(out=tmp_path / "run", **options | {"reading": None})
     with pytest.raises(cue_jax.InputError, match="needs them again"):
