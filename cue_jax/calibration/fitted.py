@@ -62,8 +62,11 @@ class Calibration(Signature):
 
     def decide(self, evidence: Evidence) -> Decisions:
         """The decisions on any number of rows, in NumPy."""
-        logits = evidence.logits if self.calibrator is None else self.calibrator.logits(evidence)
-        return self.decide_from(logits, self.ood_scores(evidence))
+        return self.decide_from(self.logits(evidence), self.ood_scores(evidence))
+
+    def logits(self, evidence: Evidence) -> np.ndarray:
+        """Those of the calibrator in use."""
+        return evidence.logits if self.calibrator is None else self.calibrator.logits(evidence)
 
     def decide_from(self, logits: AnyArray, ood_scores: Decisions) -> Decisions:
         """The decisions from calibrated logits. It takes NumPy arrays, and JAX's when it is traced for an export."""

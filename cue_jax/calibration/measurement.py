@@ -51,7 +51,7 @@ class SplitMetrics(Record):
     truncated: int
     # Each rule's measurement, by the rule's key.
     rules: dict[str, Record] = pydantic.Field(exclude=True)
-    # Only `evaluate` audits, and only a limit on risk.
+    # None without a limit on risk, and in the report on the rows that have just set it.
     audit: Audit | None = pydantic.Field(default=None, exclude=True)
     slices: list[pydantic.InstanceOf[SlicedColumn]] = pydantic.Field(default=[], exclude=True)
 

@@ -90,6 +90,11 @@ def slices_of(examples: Examples, by: By) -> list[Slices]:
     return found
 
 
+def require_slices(examples: Examples, by: By) -> None:
+    """Refuse a column that cannot serve, before any model has run."""
+    slices_of(examples, by)
+
+
 def in_time_order(by_name: Mapping[str, Figures], period: str | None) -> dict[datetime.date, Figures]:
     """The figures of each period by its first day, or nothing if the slices are no periods."""
     if period is None:

@@ -24,7 +24,7 @@ from cue_jax.data.masks import with_finite_masks
 from cue_jax.data.multi_label import READERS
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows, open_table
-from cue_jax.data.unfit_rows import are_among, without_sampled_answers, without_training_rows
+from cue_jax.data.unfit_rows import are_among, without_fitted_rows, without_sampled_answers, without_training_rows
 from cue_jax.devices import hosts
 from cue_jax.errors import InputError, require
 from cue_jax.metrics.effective_size import say_what_rows_are_worth
@@ -199,6 +199,13 @@ def usable_for_calibration(examples: Examples, source: Source) -> Examples:
         raise InputError(f"{problem} It takes rows of two classes or more.")
     say_what_rows_are_worth(examples)
     return examples
+
+
+def fresh_rows(examples: Examples, source: Source, predictor: Predictor) -> Examples:
+    """The rows that fitted nothing of the predictor's."""
+    # Saved logits may have no texts to be known by.
+    logits = source.evidence(examples).evidence.logits if source.network is None else None
+    return without_fitted_rows(examples, are_among(examples, predictor.fitted_on, logits), predictor.name)
 
 
 def only_one_class(examples: Examples) -> str | None:

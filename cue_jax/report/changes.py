@@ -115,9 +115,8 @@ class ChangeReport(Compared):
     def _by_slice(self, column: Slices) -> dict[str, _Shares]:
         """The most changed first."""
         shares = {name: self._shares(rows) for name, rows in column.positions().items()}
-        return {
-            name: shares[name] for name in sorted(shares, key=lambda name: -shares[name].changed) if shares[name].rows
-        }
+        most_changed_first = sorted(shares.items(), key=lambda item: -item[1].changed)
+        return {name: each for name, each in most_changed_first if each.rows}
 
     def _plot(self, column: Slices) -> str | None:
         dated = in_time_order(self._by_slice(column), column.period)

@@ -19,7 +19,7 @@ from cue_jax.calibration.settings import Guarantees, Settings
 from cue_jax.data.labels import as_option
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
-from cue_jax.data.slices import By, slices_of
+from cue_jax.data.slices import By, require_slices
 from cue_jax.errors import require
 from cue_jax.methods.cue import CUE
 from cue_jax.methods.plugin import Plugin
@@ -117,7 +117,7 @@ def calibrate(
     # Read the rows, and refuse what cannot work before the model runs or anything is written.
     given = None if model is None else open_predictor(model, dtype)
     examples, source = read_labelled(given, data, logits, labels, reading or ReadOptions(), multi_label=multi_label)
-    slices_of(examples, by)
+    require_slices(examples, by)
     if given is not None and given.calibration.zero_shot:
         return rules_from_fresh_rows(given, examples, source, out, settings, inputs=[data], by=by)
     examples = usable_for_calibration(examples, source)

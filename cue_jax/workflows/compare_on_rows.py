@@ -8,7 +8,6 @@ import numpy as np
 import scipy.special
 
 from cue_jax.calibration.audit import Terms, limit_of
-from cue_jax.calibration.calibrators.base import RAW
 from cue_jax.calibration.head_to_head import advice, head_to_head, head_to_head_by_slice
 from cue_jax.calibration.slice_metrics import Decided
 from cue_jax.data.examples import Examples
@@ -20,7 +19,7 @@ from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows, open_tables
 from cue_jax.data.slices import By, slices_of, slices_of_table
 from cue_jax.data.table import Table, is_blank, simplified
-from cue_jax.data.unfit_rows import are_among, report_fitted_rows, without_fitted_rows, without_sampled_answers
+from cue_jax.data.unfit_rows import report_fitted_rows, without_sampled_answers
 from cue_jax.data.usual_titles import LABEL_LISTS, LABELS, key_of
 from cue_jax.errors import listing, require
 from cue_jax.metrics.paired import measure_logits
@@ -28,7 +27,15 @@ from cue_jax.models.links import SIGMOID, Link
 from cue_jax.notices import kept_warnings, warn
 from cue_jax.prediction.changes import changes_from, decisions_of
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.prediction.sources import LogitsSource, NetworkSource, Source, read_examples, read_for_model, read_labelled
+from cue_jax.prediction.sources import (
+    LogitsSource,
+    NetworkSource,
+    Source,
+    fresh_rows,
+    read_examples,
+    read_for_model,
+    read_labelled,
+)
 from cue_jax.prediction.streaming import predict_rows
 from cue_jax.report.changes import ChangeReport
 from cue_jax.report.comparison import ComparedRun, Comparison, OnFreshRows
@@ -71,8 +78,7 @@ def compare_on_rows(first: Predictor, second: Predictor, rows: FreshRows, seed: 
     examples, sources = _read(first, second, rows, all_classes)
     examples = without_sampled_answers(examples)
     for predictor, source in zip((first, second), sources, strict=True):
-        logits = source.evidence(examples).evidence.logits if source.network is None else None
-        examples = without_fitted_rows(examples, are_among(examples, predictor.fitted_on, logits), predictor.name)
+        examples = fresh_rows(examples, source, predictor)
     columns = slices_of(examples, rows.by)
 
     first_logits, first_decided = _run(first, sources[0], examples, classes[0])
@@ -189,11 +195,8 @@ def _run(predictor: Predictor, source: Source, examples: Examples, own: Sequence
     calibration, link = predictor.calibration, examples.link
     rows = source.evidence(examples, calibration.features)
     rows.warn_of_truncation()
-    evidence = rows.evidence
-    logits = (
-        evidence.logits if calibration.method == RAW else calibration.calibrators[calibration.method].logits(evidence)
-    )
-    decisions = calibration.decide_from(logits, calibration.ood_scores(evidence))
+    logits = calibration.logits(rows.evidence)
+    decisions = calibration.decide_from(logits, calibration.ood_scores(rows.evidence))
     if examples.multiple_choice or tuple(own) == examples.classes:
         return logits, Decided(calibration, decisions, examples.labels, examples.groups)
 

@@ -14,15 +14,22 @@ from cue_jax.data import review_files
 from cue_jax.data.examples import Examples
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
-from cue_jax.data.slices import By, slices_of
-from cue_jax.data.unfit_rows import are_among, without_fitted_rows
+from cue_jax.data.slices import By, require_slices
 from cue_jax.errors import require
 from cue_jax.methods.mc_dropout import MCDropout, dropout_passes, mean_logits
 from cue_jax.metrics.label_order import warn_of_label_order
 from cue_jax.models.network import Network
 from cue_jax.notices import keeping_warnings, warn
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.prediction.sources import LogitsSource, NetworkSource, Source, link_for, only_one_class, read_labelled
+from cue_jax.prediction.sources import (
+    LogitsSource,
+    NetworkSource,
+    Source,
+    fresh_rows,
+    link_for,
+    only_one_class,
+    read_labelled,
+)
 from cue_jax.report import label_review
 from cue_jax.runs import identity, run_folder
 from cue_jax.runs.stored_calibration import calibration_json
@@ -94,13 +101,13 @@ def evaluate(
         )
         data_identity = examples.fingerprint()
         if predictor is not None:
-            examples = _fresh_rows(examples, source, predictor)
+            examples = fresh_rows(examples, source, predictor)
         if problem := only_one_class(examples):
             warn(problem, kind="only_one_class")
         splits, not_held_out = {"test": _Split(examples, source)}, []
 
     examples, source, _ = splits["test"]
-    slices_of(examples, by)  # It refuses a column that cannot serve, before the model runs.
+    require_slices(examples, by)
     require(source.network or mc_dropout is None, "MC dropout runs the model, so it cannot be used on saved logits.")
     if predictor is None:
         predictor = Predictor(source.name, Calibration(classes=examples.classes, link=examples.link))
@@ -122,10 +129,10 @@ def evaluate(
         }
         if sample is not None:
             # Its labels grow, and each look at it takes the place of the one before. Its hash covers any logits.
-            of_labels = {"groups"} if source.network else {"groups", "weights"}
-            run_identity = {key: value for key, value in run_identity.items() if key not in of_labels} | {
-                "data": sample
-            }
+            run_identity["data"] = sample
+            del run_identity["groups"]
+            if source.network is None:
+                del run_identity["weights"]
         if run_folder.holds_earlier_result(out, "evaluate", run_identity):
             destination = None
 
@@ -151,12 +158,6 @@ def earlier_results(run: files.PathLike, network: Network | None, seed: int, by:
     if network is not None:
         require_same_model(network, files.as_path(run))
     return dataclasses.replace(evaluate(run, seed=seed), folder=os.fspath(files.as_path(run)))
-
-
-def _fresh_rows(examples: Examples, source: Source, predictor: Predictor) -> Examples:
-    # Saved logits may have no texts to be known by.
-    logits = source.evidence(examples).evidence.logits if source.network is None else None
-    return without_fitted_rows(examples, are_among(examples, predictor.fitted_on, logits), predictor.name)
 
 
 def _saved_splits(predictor: Predictor) -> tuple[dict[str, _Split], list[str]]:

@@ -29,7 +29,7 @@ from cue_jax.data.examples import Examples
 from cue_jax.data.labels import as_option
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
-from cue_jax.data.slices import By, slices_of
+from cue_jax.data.slices import By, require_slices
 from cue_jax.errors import require
 from cue_jax.methods.cue import CUE
 from cue_jax.models import cosine_head
@@ -135,7 +135,7 @@ def fit(
 
     # Read the rows, and refuse what cannot work before anything is written.
     examples = read_examples(data, labels, reading or ReadOptions(), SIGMOID if multi_label else SOFTMAX)
-    slices_of(examples, by)
+    require_slices(examples, by)
     source = _zero_shot(model, examples, dtype)
     examples = usable_for_calibration(examples, source)
     split = splitting.usual_split(examples, settings, zero_shot=True)

@@ -18,14 +18,13 @@ from cue_jax.calibration.rules.multi_label import USUAL_COVERAGE
 from cue_jax.calibration.settings import AUTO, Guarantees, Settings
 from cue_jax.calibration.splitting import Split
 from cue_jax.data.examples import Examples
-from cue_jax.data.slices import By, slices_of
-from cue_jax.data.unfit_rows import are_among, without_fitted_rows
+from cue_jax.data.slices import By, require_slices
 from cue_jax.devices import hosts
 from cue_jax.errors import InputError, require
 from cue_jax.models.links import SIGMOID
 from cue_jax.notices import warn
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.prediction.sources import Source, usable_for_calibration
+from cue_jax.prediction.sources import Source, fresh_rows, usable_for_calibration
 from cue_jax.report import label_review
 from cue_jax.runs import identity, run_folder
 from cue_jax.runs.stored_calibration import calibration_json, finished_calibration, keep_calibration, kept_rows_checksum
@@ -42,7 +41,7 @@ def new_rules(model: ModelLike, out: files.PathLike | None, settings: Settings, 
     predictor = open_predictor(model)
     old = predictor.calibration
     splits = _reported_rows(model, predictor)
-    slices_of(splits["test"].examples, by)
+    require_slices(splits["test"].examples, by)
     require(
         getattr(settings.calibrator, "name", settings.calibrator) in (AUTO, old.method),
         f"{predictor.name} uses the calibrator {old.method!r}, and another needs the rows again. {_give_rows()}",
@@ -103,7 +102,7 @@ def rules_from_fresh_rows(
         f"The calibrator of {predictor.name} is all that it has learnt, so no other can take its place. "
         f"Leave {flag('--calibrator')} out.",
     )
-    examples = without_fitted_rows(examples, are_among(examples, predictor.fitted_on), predictor.name)
+    examples = fresh_rows(examples, source, predictor)
     examples = usable_for_calibration(examples, source)
     Request.of(settings.guarantees, source.signature(examples))
     logger.info(f"These rows only set new rules. To learn from them too, run {command('fit')} on all labelled rows.")
