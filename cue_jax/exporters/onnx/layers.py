@@ -89,16 +89,15 @@ class _Int8Linear(NamedTuple):
 
     def __call__(self, states: Array) -> Array:
         token_step_sizes = jnp.maximum(jnp.abs(states).max(-1, keepdims=True) / _ACTIVATION_STEPS, _LEAST_STEP_SIZE)
-        outputs = _rounded_product(states / token_step_sizes, self.kernel)
-        # One after the other: ONNX Runtime 1.32 fuses a product of the two scales, and then scales the bias too.
-        outputs = outputs * jax.lax.broadcast_to_rank(self.step_sizes, states.ndim)
-        outputs = outputs * token_step_sizes
+        # Not as one product of the two scales: ONNX Runtime 1.32 would fuse that, and then scale the bias too.
+        outputs = _rounded_product(states / token_step_sizes, self.kernel, self.step_sizes) * token_step_sizes
         return outputs if self.bias is None else outputs + jax.lax.broadcast_to_rank(self.bias, states.ndim)
 
 
 @jax.jit
-def _rounded_product(values: Array, weights: Array) -> Array:
-    return jnp.matmul(jnp.round(values).astype(jnp.int8), weights, preferred_element_type=jnp.int32).astype(jnp.float32)
+def _rounded_product(values: Array, weights: Array, step_sizes: Array) -> Array:
+    integers = jnp.matmul(jnp.round(values).astype(jnp.int8), weights, preferred_element_type=jnp.int32)
+    return integers * jax.lax.broadcast_to_rank(step_sizes, integers.ndim)
 
 
 class _Int8Table(NamedTuple):

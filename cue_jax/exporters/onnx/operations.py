@@ -275,11 +275,14 @@ def _layer_norm(graph: Graph, _: JaxprEqn, states: Operand, scale: Operand, bias
     return graph.node("LayerNormalization", states, scale, bias, epsilon=float(epsilon))
 
 
-def _rounded_product(graph: Graph, _: JaxprEqn, values: Operand, weights: Operand) -> str:
+def _rounded_product(graph: Graph, _: JaxprEqn, values: Operand, weights: Operand, step_sizes: Operand) -> str:
     # Unsigned activations are what every x86 processor multiplies quickly.
     zero_point = np.array(128, np.uint8)
     rounded = graph.node("QuantizeLinear", values, np.array(1, np.float32), zero_point)
-    return graph.cast(graph.node("MatMulInteger", rounded, weights, zero_point), np.float32)
+    product = graph.cast(graph.node("MatMulInteger", rounded, weights, zero_point), np.float32)
+    # ONNX Runtime scales inside its product only if it finds two scales. So one is a 1 that it cannot fold away.
+    one = graph.cast(graph.node("Sign", graph.node("Size", rounded)), np.float32)
+    return graph.node("Mul", product, graph.node("Mul", one, step_sizes))
 
 
 # The primitives that are one elementwise node.
