@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from cue_jax.cli.process import collect_garbage_seldom
+from cue_jax.cli.process import collect_garbage_seldom, pause_garbage_collection, skip_last_garbage_collection
 from cue_jax.cli.signals import leave_the_other_hosts, signal_behind, signals_unwind
 from cue_jax.errors import InputError, Interrupted, TrainingError, require, suggestion
 from cue_jax.spelling import with_flags
@@ -48,8 +48,10 @@ _BAD_PATH = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirector
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exits with 0, 1 for a failed run, 2 for a wrong call or bad input, 3 for a shift, or 128 + N after signal N."""
     collect_garbage_seldom()
+    pause_garbage_collection()
     code = run(sys.argv[1:] if arguments is None else arguments)
     leave_the_other_hosts(code)
+    skip_last_garbage_collection()
     sys.exit(code)
 
 

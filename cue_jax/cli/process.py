@@ -25,6 +25,9 @@ _MOST_CORES_FOR_ONE_ARENA = 16
 
 def start(cluster: "Cluster") -> bool:
     """Set up the process for a command, and join the other hosts. True on the host that shows results."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     tune_process()
     # After a damaged checkpoint, Orbax leaves a failed task for each array, and asyncio would print every traceback.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
@@ -45,6 +48,17 @@ def start(cluster: "Cluster") -> bool:
 def collect_garbage_seldom() -> None:
     # Importing and tracing make millions of objects that live on, and Python would walk them again and again.
     gc.set_threshold(50_000, 10, 20)
+
+
+def pause_garbage_collection() -> None:
+    """Stop collecting until `start`, by when the large libraries have been imported."""
+    gc.disable()
+
+
+def skip_last_garbage_collection() -> None:
+    # Python would walk and free every module's objects as it exits, which is a tenth of a short command.
+    gc.freeze()
+    gc.enable()
 
 
 def tune_process() -> None:
