@@ -151,6 +151,7 @@ def get_config():
         learning_rate=3e-3,
         weight_decay=0.01,
         max_length=32,
+        dtype="float32",
         guarantees=cue_jax.Guarantees(max_risk=0.7, coverage=0.8),
         logging=cue_jax.Logging(log_every=4),
     )

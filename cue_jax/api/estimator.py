@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from cue_jax.api.model import Model, ModelLike, open_predictor
+from cue_jax.api.model import Model, ModelLike, open_model
 from cue_jax.calibration import pipeline, splitting
 from cue_jax.calibration.calibrators.base import Calibrator
 from cue_jax.calibration.model_selection import named_plugin
@@ -99,7 +99,7 @@ class CalibratedClassifier(ClassifierMixin, BaseEstimator):
         require(named_plugin(self.calibrator) is None, f"The estimator trains no plug-in. {command('calibrate')} does.")
         table = memory.read(X, "`X`")
         labels = memory.column(y, "`y`")
-        predictor = open_predictor(self.model)
+        predictor = open_model(self.model)._predictor
         require_one_label(predictor.calibration.link, f"The estimator, unlike {command('calibrate')},")
 
         examples, values = _read(predictor, table, labels, self.reading or ReadOptions())

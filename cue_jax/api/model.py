@@ -1,14 +1,15 @@
 """`Model`: a classifier in memory, for notebooks and programs."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from cue_jax import files
-from cue_jax.calibration.measurement import Outputs
+from cue_jax.api.ufi_plugin import Reported, with_plugin
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.table import Table
@@ -28,13 +29,14 @@ from cue_jax.prediction.streaming import predict_table, whole_texts
 from cue_jax.spelling import flag
 
 
-def load(model: files.PathLike, *, dtype: str = "float32") -> "Model":
+def load(model: files.PathLike, *, dtype: str | None = None) -> "Model":
     """Load a fine-tuned classifier, with its calibration if it has one.
 
     Args:
         model: A run folder, a Hugging Face folder, a LoRA adapter's folder or a hub name, which may end in @REVISION.
             A run that was calibrated from logits opens too, for `cue_jax.predict(model, logits=...)`.
-        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        dtype: Of the encoder's matrix products: "float32" or "bfloat16". By default it is the one that the model was
+            calibrated in, or else float32. A guarantee holds only in that one, so another gives a warning.
 
     Returns:
         A `Model`, which the other functions also take in place of a name.
@@ -58,9 +60,8 @@ class Model:
     pair, or a `(context, choice, choice, …)` question.
     """
 
-    def __init__(self, predictor: Predictor, _reported: Mapping[str, Outputs] | None = None) -> None:
+    def __init__(self, predictor: Predictor, _reported: Reported = None) -> None:
         self._predictor = predictor
-        # The rows that a calibration in memory was measured on, by split.
         self._reported = _reported
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,6 +78,15 @@ class Model:
     @property
     def _name(self) -> str:
         return self._predictor.name
+
+    @functools.cached_property
+    def _with_plugin(self) -> Predictor:
+        return with_plugin(self._predictor, self._reported)
+
+    def _explainer(self, method: MethodName, **settings: Any) -> Explainer:
+        # The settings are checked before any time goes on a plug-in.
+        explainer = Explainer(self._predictor, method, **settings)
+        return dataclasses.replace(explainer, predictor=self._with_plugin) if method == "ufi" else explainer
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -127,8 +137,8 @@ class Model:
         Args:
             texts: The rows. One with a blank text is skipped, and keeps its place in the result.
             method: "verified" deletes the words with the largest gradient and asks the model again, and
-                "occlusion" does so for every word. "gradient" and "ufi" only estimate; UFI needs a plug-in.
-                "attention" gives CME's attribution of the prediction to each word.
+                "occlusion" does so for every word. "gradient" and "ufi" only estimate. UFI's first call fits a
+                plug-in, if the model has none. "attention" gives CME's attribution of the prediction to each word.
             shortlist: How many words "verified" deletes.
             alpha: How many latent dimensions UFI sums.
             layer: UFI reads the token states after this many layers, by default all.
@@ -144,7 +154,7 @@ class Model:
             >>> [word.text for word in explanation.words]
             ['Cheap', 'but', 'slow']
         """
-        explainer = Explainer(self._predictor, method, shortlist, alpha, layer, label)
+        explainer = self._explainer(method, shortlist=shortlist, alpha=alpha, layer=layer, label=label)
         reading = reading or ReadOptions()
         table = _table(texts, reading)
         explanations = (explanation for _, explanation in explainer.by_row(table, reading))
@@ -205,20 +215,27 @@ class Model:
 ModelLike = files.PathLike | Model
 
 
-def open_predictor(model: ModelLike, dtype: str = "float32") -> Predictor:
-    """The predictor behind a `Model`, or behind a name. A loaded model keeps its own dtype."""
+def open_model(model: ModelLike, dtype: str | None = None) -> Model:
+    """The model, or the one behind a name, with no weights read. A loaded model keeps its own dtype."""
     if not isinstance(model, Model):
         require(
             files.is_path(model),
             f"{flag('--model')} should be a folder, a hub name or a Model, not a {type(model).__name__}.",
         )
-        return Predictor.open(model, dtype)
+        return Model(Predictor.open(model, dtype))
     network = model._predictor.optional_network
     require(
-        network is None or dtype in ("float32", network.dtype),
+        network is None or dtype in (None, network.dtype),
         f"A Model keeps the dtype that it was loaded with. Pass dtype={dtype!r} to cue_jax.load.",
     )
-    return model._predictor
+    return model
+
+
+def open_predictor(model: ModelLike, dtype: str | None = None) -> Predictor:
+    """The predictor behind a model, for a caller that will use its calibration."""
+    predictor = open_model(model, dtype)._predictor
+    predictor.warn_of_other_dtype()
+    return predictor
 
 
 def _table(texts: Rows, reading: ReadOptions) -> Table:

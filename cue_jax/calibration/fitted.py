@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from cue_jax.calibration.calibrators.base import RAW, Calibrator, FittedCalibrator, Weights
@@ -63,6 +64,14 @@ class Calibration(Signature):
     def decide(self, evidence: Evidence) -> Decisions:
         """The decisions on any number of rows, in NumPy."""
         return self.decide_from(self.logits(evidence), self.ood_scores(evidence))
+
+    def on_device(self) -> "Calibration":
+        """The calibration for many small calls of `decide`, which would each copy its matrices to the device."""
+        calibrators = {} if self.calibrator is None else {self.method: jax.device_put(self.calibrator)}
+        detector = self.detector
+        if detector is not None:
+            detector = detector._replace(whitening=jax.device_put(detector.whitening))
+        return dataclasses.replace(self, calibrators=calibrators, detector=detector)
 
     def logits(self, evidence: Evidence) -> np.ndarray:
         """Those of the calibrator in use."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from cue_jax.data.entries import report_truncated
 from cue_jax.data.examples import Examples
-from cue_jax.models.evidence import Evidence
+from cue_jax.models.evidence import Evidence, at_rows
 from cue_jax.models.links import SOFTMAX, Link
 
 
@@ -16,9 +16,10 @@ class Signature:
 
     classes: tuple[str, ...]
     link: Link = SOFTMAX
-    # These two are None for a classifier that is known only by its saved logits.
+    # These three are None for a classifier that is known only by its saved logits.
     texts_per_row: int | None = None
     max_length: int | None = None
+    dtype: str | None = None
     # Whether saved logits with masks may be the likeliest few log-probabilities, whose leftover the rest then share.
     spreads_leftover: bool = False
     # Whether its logits only compare a text with the classes' names, so that the calibrator is the real classifier.
@@ -50,10 +51,8 @@ class LabelledEvidence:
 
     def __getitem__(self, positions: np.ndarray) -> "LabelledEvidence":
         if np.array_equal(positions, np.arange(len(self))):
-            return self  # A copy of many rows' features takes gigabytes.
-        logits, features, head = self.evidence
-        features = {name: vectors[positions] for name, vectors in features.items()}
-        evidence = Evidence(logits[positions], features, head)
+            return self
+        evidence = at_rows(self.evidence, positions)
         return LabelledEvidence(self.examples[positions], evidence, self.signature, self.truncated[positions])
 
     @property

@@ -1,9 +1,13 @@
 """Model selection: which calibrators are candidates, and which of them cross-validation chooses."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from cue_jax.calibration.calibrators import CALIBRATORS
@@ -16,6 +20,7 @@ from cue_jax.calibration.settings import AUTO, Settings
 from cue_jax.calibration.splitting import Split
 from cue_jax.data.examples import Examples
 from cue_jax.data.partitions import cut
+from cue_jax.devices.mesh import Devices, one_blas_thread, overlapped
 from cue_jax.devices.progress import progress
 from cue_jax.devices.stopping import stop_if_asked
 from cue_jax.errors import listing, require, suggestion
@@ -34,6 +39,8 @@ _MANY_ROWS = 500
 _FOLDS_OF_MANY_ROWS = 3
 # More rows than this would cost time and memory, and hardly change the choice.
 _MAX_ROWS = 10_000
+# Two folds of this many rows fit in memory at once.
+_MAX_ROWS_TO_OVERLAP = 2000
 # A gain is clear if it is at least this share of the loss, this many nats, and this many standard errors.
 # The nats matter on few rows, where a surer calibrator can gain a little on every row because none is wrong.
 _MIN_GAIN_SHARE = 0.01
@@ -135,21 +142,35 @@ def select(
 
 
 def cross_validate(
-    calibrators: Sequence[Calibrator], rows: LabelledEvidence, split: Split, seed: int
+    calibrators: Sequence[Calibrator],
+    rows: LabelledEvidence,
+    split: Split,
+    seed: int,
+    shared: Sequence[dict[str, Any]] = (),
 ) -> dict[str, np.ndarray]:
-    """Each calibrator's logits for the rows of each fold, from a fit on the rest of the fit set."""
-    logits = {calibrator.name: np.zeros_like(rows.evidence.logits) for calibrator in calibrators}
-    with progress("Fitting folds", len(split.folds)) as update:
-        for done, fold in enumerate(split.folds, 1):
-            others = rows[np.setdiff1d(split.fit, fold)]
-            fitted = [fit_calibrator(calibrator, others, seed) for calibrator in calibrators]
-            del others  # Its features are a copy.
-            held_out = rows[fold].evidence
-            for calibrator in fitted:
-                logits[calibrator.name][fold] = calibrator.logits(held_out)
+    """Each calibrator's logits for the rows of each fold, from a fit on the rest of the fit set.
+
+    `shared` has, for each fold, the work that earlier calibrators left.
+    """
+
+    def score(fold: np.ndarray, work: dict[str, Any] | None) -> np.ndarray:
+        others = rows[np.setdiff1d(split.fit, fold)]
+        held_out = rows[fold].evidence
+        return np.stack([fit_calibrator(each, others, seed, work).logits(held_out) for each in calibrators])
+
+    calls = [functools.partial(score, fold, work) for fold, work in itertools.zip_longest(split.folds, shared)]
+    # An eigendecomposition leaves the other cores idle. A user's own calibrator may not expect threads.
+    are_shipped = all(type(each) in CALIBRATORS[rows.signature.link].values() for each in calibrators)
+    overlaps = are_shipped and rows.signature.has_features and len(split.fit) <= _MAX_ROWS_TO_OVERLAP
+    by_fold = overlapped(calls, Devices(jax.local_devices()[:1])) if overlaps else (call() for call in calls)
+
+    logits = np.zeros((len(calibrators), *rows.evidence.logits.shape), rows.evidence.logits.dtype)
+    with progress("Fitting folds", len(split.folds)) as update, one_blas_thread() if overlaps else nullcontext():
+        for done, (fold, scores) in enumerate(zip(split.folds, by_fold, strict=True), 1):
+            logits[:, fold] = scores
             update(done)
             stop_if_asked()
-    return logits
+    return {calibrator.name: values for calibrator, values in zip(calibrators, logits, strict=True)}
 
 
 def _select_within(
@@ -209,10 +230,11 @@ def _try_candidates(
     candidates: Candidates, rows: LabelledEvidence, split: Split, seed: int
 ) -> tuple[tuple[Calibrator, ...], dict[str, np.ndarray]]:
     """The calibrators that were tried, and their out-of-fold logits."""
-    logits = cross_validate(candidates.calibrators, rows, split, seed)
+    shared: list[dict[str, Any]] = [{} for _ in split.folds]
+    logits = cross_validate(candidates.calibrators, rows, split, seed, shared)
     if not candidates.after_probe or _winner(list(logits), logits, rows.examples, split.fit) != Probe.name:
         return candidates.calibrators, logits
-    logits |= cross_validate(candidates.after_probe, rows, split, seed)
+    logits |= cross_validate(candidates.after_probe, rows, split, seed, shared)
     return candidates.calibrators + candidates.after_probe, logits
 
 
@@ -220,9 +242,10 @@ def _fit_all(
     calibrators: Sequence[Calibrator], fit_set: LabelledEvidence, seed: int, plugin: TrainedPlugin | None
 ) -> dict[str, FittedCalibrator]:
     fitted = {}
+    shared: dict[str, Any] = {}
     with progress("Fitting on all rows", len(calibrators)) as update:
         for calibrator in calibrators:
-            fitted[calibrator.name] = fit_calibrator(calibrator, fit_set, seed)
+            fitted[calibrator.name] = fit_calibrator(calibrator, fit_set, seed, shared)
             update(len(fitted))
     if plugin is not None:
         fitted[plugin.plugin.name] = plugin.as_calibrator()

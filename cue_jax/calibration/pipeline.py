@@ -109,6 +109,7 @@ def with_new_calibration_set(calibration: Calibration, rows: LabelledEvidence, s
     calibration = dataclasses.replace(
         calibration,
         classes=rows.examples.classes,
+        dtype=rows.signature.dtype,
         settings=settings,
         cross_fitted=False,
         detector=None if detector is None else detector.scaled_on(rows.evidence),

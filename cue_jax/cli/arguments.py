@@ -12,6 +12,7 @@ from cue_jax.calibration.settings import Guarantees
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.table import Row, Table
 from cue_jax.devices.hosts import Cluster
+from cue_jax.devices.precision import Dtype, TrainingDtype
 from cue_jax.errors import InputError, require
 from cue_jax.methods.mc_dropout import MCDropout
 from cue_jax.models.loading.hub import DEFAULT_ENCODER
@@ -26,8 +27,19 @@ _options = dataclasses.dataclass(frozen=True, kw_only=True)
 class Running:
     """How the model runs."""
 
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of the encoder's matrix products."""
+    dtype: Annotated[Dtype | None, tyro.conf.DisallowNone] = None
+    """Of the encoder's matrix products. By default it is the one that the model was calibrated in, or else float32."""
+    seed: int = 0
+    """Fixes whatever is random: splits, resamples and masks."""
+
+
+@_options
+class Fitting:
+    """How the model trains and runs."""
+
+    dtype: TrainingDtype = "auto"
+    """Of the encoder's matrix products. auto takes bfloat16 for the steps of fine-tuning if the hardware multiplies
+    it natively, and float32 for all else."""
     seed: int = 0
     """Fixes whatever is random: splits, resamples and masks."""
 
@@ -106,7 +118,7 @@ class Fit:
     guarantees: Guarantees
     slicing: Slicing
     reading: ReadOptions
-    running: Running
+    running: Fitting
     hosts: Cluster
 
 
@@ -239,6 +251,8 @@ class Sweep:
     """With --workers: this process's number, from 0. It runs only its own share of the cells."""
     workers: int = 1
     """How many processes share the sweep and its folder. The last one to finish writes the tables."""
+    dtype: Annotated[TrainingDtype | None, tyro.conf.DisallowNone] = None
+    """Of the encoder's matrix products, in place of each setting's own."""
     hosts: Cluster
 
 

@@ -149,7 +149,8 @@ def _sweep(given: arguments.Sweep, shows: bool) -> None:
     from cue_jax.cli import display
     from cue_jax.workflows.sweep import sweep
 
-    results = sweep(given.config, given.out, dry_run=given.dry_run, worker=given.worker, workers=given.workers)
+    options = {name: getattr(given, name) for name in ("dry_run", "worker", "workers", "dtype")}
+    results = sweep(given.config, given.out, **options)
     if not shows:
         return
     if given.dry_run:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 import threadpoolctl
-from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 
 # How many calls may be in flight while the oldest one's result is awaited.
 LOOK_AHEAD = 2
@@ -64,7 +64,7 @@ def to_host(tree: Tree) -> Tree:
     return jax.tree.map(np.array, tree)
 
 
-def overlapped(calls: Iterable[Callable[[], Array]], devices: Devices) -> Iterator[np.ndarray]:
+def overlapped(calls: Iterable[Callable[[], ArrayLike]], devices: Devices) -> Iterator[np.ndarray]:
     """The results of independent jitted calls, in order.
 
     A CPU runs one thread's calls one after another, with cores idle between operations, so there each call in
@@ -96,7 +96,7 @@ def _place(tree: Tree, sharding: NamedSharding) -> Tree:
     return jax.tree.map(place, tree)
 
 
-def _finished(call: Callable[[], Array]) -> np.ndarray:
+def _finished(call: Callable[[], ArrayLike]) -> np.ndarray:
     return np.asarray(call())
 
 

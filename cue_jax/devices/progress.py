@@ -20,8 +20,8 @@ _showing: list[str] = []
 
 @contextlib.contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `update(done, note="")`. Inside another bar, nothing is shown."""
-    hidden = bool(_showing) or not hosts.is_primary()
+    """Yield `update(done, note="")`. Inside another bar, or for a single step, nothing is shown."""
+    hidden = bool(_showing) or total == 1 or not hosts.is_primary()
     _showing.append(title)
     try:
         if hidden:

@@ -32,13 +32,15 @@ def padded(values: np.ndarray, size: int) -> np.ndarray:
 
 
 def in_chunks(function: Callable[[Any], Any], arrays: Any) -> Any:
-    """Apply the function to a tree of arrays in pieces of one of two sizes, and join its outputs in NumPy."""
+    """Apply the function to a tree of arrays in pieces of one of three sizes, and join its outputs in NumPy."""
     count = len(jax.tree.leaves(arrays)[0])
-    size = 16 if count <= 64 else 512
+    size = 1 if count == 1 else 16 if count <= 64 else 512
 
     def piece(start: int) -> Any:
         return jax.tree.map(lambda values: padded(values[start : start + size], size), arrays)
 
+    if count == size:
+        return jax.tree.map(np.array, function(arrays))
     parts = [function(piece(start)) for start in range(0, count, size)]
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
 

@@ -22,7 +22,7 @@ from cue_jax.models.inputs import Tokens
 from cue_jax.models.links import Link
 from cue_jax.models.tokenizer import Tokenized
 from cue_jax.prediction.predictor import Predictor
-from cue_jax.spelling import command, flag
+from cue_jax.spelling import flag
 
 
 def token_gradients(
@@ -93,18 +93,13 @@ def _attributions(
     return cme_attribution(attention, *pull_back(gradients), where=typed).sum(1)
 
 
-def require_plugin(predictor: Predictor, layer: int | None) -> None:
+def require_serves_ufi(predictor: Predictor, layer: int | None) -> None:
     name = predictor.name
     layers = predictor.network.checkpoint.architecture.layers
     require(
         not predictor.calibration.zero_shot,
         f"UFI explains a model's own head, and that of {name} only knows the classes' names. Use "
         f"{flag('--method', 'verified')}, or fit with {flag('--finetune', True)}.",
-    )
-    require(
-        predictor.calibration.plugin is not None,
-        f"UFI reads a CUE plug-in, and {name} has none. {command('calibrate')} fits one; "
-        f"{flag('--method', 'verified')} needs none.",
     )
     require(
         layer is None or 0 <= layer <= layers,

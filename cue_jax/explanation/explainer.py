@@ -87,7 +87,7 @@ class Explainer:
             self.shortlist > 0 and self.alpha > 0, f"{flag('--shortlist')} and {flag('--alpha')} must be at least 1."
         )
         if self.method == "ufi":
-            attribution.require_plugin(self.predictor, self.layer)
+            attribution.require_serves_ufi(self.predictor, self.layer)
         elif self.layer is not None:
             warn(
                 f"{flag('--layer')} has no effect on the method {self.method!r}, as only 'ufi' reads it.",

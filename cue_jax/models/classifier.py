@@ -9,7 +9,8 @@ from cue_jax.functional.masking import unit
 from cue_jax.models.architecture import ACTIVATIONS, Architecture
 from cue_jax.models.encoder import Encoder
 from cue_jax.models.inputs import Batch
-from cue_jax.models.layers.parts import INITIALIZER, POOL_SITE, PRECISION, SCORE_SITE, Key, dropout, norm
+from cue_jax.models.layers.parts import INITIALIZER, POOL_SITE, SCORE_SITE, Key, dropout, norm
+from cue_jax.models.layers.products import PRECISION
 
 # One choice, unless the task is multiple choice.
 Features = Float[Array, "examples choices width"]

@@ -59,7 +59,7 @@ class Encoder(nnx.Module):
         if self.segments is not None:
             states += self.segments(jnp.minimum(tokens.segments, settings.segments - 1))
         states = dropout(self.norm(states), settings.hidden_dropout, key, EMBEDDING_SITE)
-        return states if self.projection is None else self.projection(states).astype(jnp.float32)
+        return states if self.projection is None else self.projection(states)
 
     def layer(
         self,

@@ -12,6 +12,7 @@ from flax import nnx
 from jax import Array
 
 from cue_jax.devices.mesh import Devices, overlapped
+from cue_jax.devices.precision import BFLOAT16
 from cue_jax.devices.progress import progress
 from cue_jax.devices.shapes import in_chunks
 from cue_jax.devices.stopping import stop_if_asked
@@ -19,6 +20,7 @@ from cue_jax.models.classifier import Head
 from cue_jax.models.encoder import HEAD_INPUT, Encoder
 from cue_jax.models.inputs import Tokens
 from cue_jax.models.layers.parts import replaced
+from cue_jax.models.layers.products import bfloat16_dense
 from cue_jax.models.packing import Layout, plan_inference
 from cue_jax.models.tokenizer import Tokenized
 
@@ -106,18 +108,25 @@ class Inference:
 
 
 def head_logits(head: Head, features: np.ndarray) -> np.ndarray:
-    return in_chunks(functools.partial(_apply_head, head), features)
+    return in_chunks(compiled_head(head), features)
 
 
-def for_cpu(encoder: Encoder) -> Encoder:
-    """The encoder with dense layers that are quicker on a CPU."""
-    # In bfloat16 the weights are converted on every call, whatever their layout.
-    if encoder.architecture.dtype != "float32":
-        return encoder
-    return replaced(encoder, nnx.Linear, _TransposedLinear.of)
+def compiled_head(head: Head) -> Callable[[np.ndarray], Array]:
+    """The head as a function of the features, which does not flatten the module on each call."""
+    weights, structure = jax.tree.flatten(head)
+    return functools.partial(_apply_head, structure, weights)
 
 
-_apply_head = jax.jit(Head.__call__)
+def for_inference(encoder: Encoder, devices: Devices) -> Encoder:
+    """The encoder with dense layers that are quicker, as their weights will not change."""
+    if encoder.architecture.dtype == BFLOAT16:
+        return replaced(encoder, nnx.Linear, _RoundedLinear.of)
+    return replaced(encoder, nnx.Linear, _TransposedLinear.of) if devices.are_one_cpu else encoder
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply_head(structure: Any, weights: list[Array], features: Array) -> Array:
+    return jax.tree.unflatten(structure, weights)(features)
 
 
 @functools.lru_cache(32)
@@ -137,6 +146,22 @@ def _features(encoder: Encoder, tokens: Tokens, seeds: Array | None = None, *, n
     key = None if seeds is None else jax.random.fold_in(jax.random.key(seeds[0]), seeds[1])
     features = encoder.features(encoder.embed(tokens, key), tokens, key, names=names)
     return jnp.stack([features[name] for name in names])
+
+
+class _RoundedLinear(NamedTuple):
+    """A dense layer whose weights are rounded to bfloat16 once, and not on every call."""
+
+    kernel: Any
+    bias: Any
+
+    @classmethod
+    def of(cls, linear: Any) -> "_RoundedLinear":
+        bias = None if linear.bias is None else linear.bias.get_value()
+        return cls(linear.kernel.get_value().astype(jnp.bfloat16), bias)
+
+    def __call__(self, states: Array) -> Array:
+        outputs = bfloat16_dense(states, self.kernel)
+        return outputs if self.bias is None else outputs + jax.lax.broadcast_to_rank(self.bias, outputs.ndim)
 
 
 class _TransposedLinear(NamedTuple):

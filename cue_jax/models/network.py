@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,11 +10,13 @@ import numpy as np
 from etils import epath
 
 from cue_jax.devices.mesh import Devices, to_host
+from cue_jax.devices.precision import DTYPES
+from cue_jax.devices.shapes import in_chunks
 from cue_jax.errors import require
 from cue_jax.models.classifier import Classifier, Head
 from cue_jax.models.encoder import HEAD_INPUT
 from cue_jax.models.evidence import Evidence
-from cue_jax.models.inference import Inference, for_cpu, head_logits
+from cue_jax.models.inference import Inference, compiled_head, for_inference
 from cue_jax.models.inputs import Texts
 from cue_jax.models.loading import training_rows, weights
 from cue_jax.models.loading.checkpoint import Checkpoint
@@ -30,7 +32,7 @@ class Network:
     max_length: int | None = None
 
     def __post_init__(self) -> None:
-        require(self.dtype in ("float32", "bfloat16"), f"dtype must be float32 or bfloat16, not {self.dtype!r}.")
+        require(self.dtype in DTYPES, f"dtype must be float32 or bfloat16, not {self.dtype!r}.")
 
     def with_classifier(self, classifier: Classifier) -> "Network":
         """The network with weights that are not in its checkpoint's folder."""
@@ -71,12 +73,15 @@ class Network:
     @functools.cached_property
     def inference(self) -> Inference:
         devices = Devices()
-        encoder = self.classifier.encoder
-        return Inference(for_cpu(encoder) if devices.are_one_cpu else encoder, devices)
+        return Inference(for_inference(self.classifier.encoder, devices), devices)
 
     @functools.cached_property
     def head(self) -> Head:
         return jax.device_put(to_host(self.classifier.head))
+
+    @functools.cached_property
+    def _compiled_head(self) -> Callable[[np.ndarray], jax.Array]:
+        return compiled_head(self.head)
 
     @functools.cached_property
     def trained_on(self) -> np.ndarray:
@@ -104,7 +109,7 @@ class Network:
         self.require_shape(texts[0])
         tokenized = self.tokenizer(texts)
         vectors = self.inference.features(tokenized, features)
-        return tokenized, Evidence(head_logits(self.head, vectors[HEAD_INPUT]), vectors, self.head)
+        return tokenized, Evidence(in_chunks(self._compiled_head, vectors[HEAD_INPUT]), vectors, self.head)
 
     def head_inputs(self, texts: Sequence[Texts]) -> np.ndarray:
         return self.encode(texts)[1].features[HEAD_INPUT]

@@ -52,6 +52,8 @@ class Layout:
 
     def for_devices(self, count: int) -> "Layout":
         """The layout with empty rows added until they divide among the devices. No sequence moves."""
+        if self.shape.rows % count == 0:
+            return self
         return dataclasses.replace(self, shape=self.shape._replace(rows=round_up(self.shape.rows, count)))
 
     @functools.cached_property

@@ -1,6 +1,7 @@
 """A calibration with the network that it belongs to. It is the private class behind `Model`."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from cue_jax import files
 from cue_jax.calibration.calibrators.base import RAW
 from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.rules.base import Decisions
+from cue_jax.devices.precision import FLOAT32
 from cue_jax.errors import require
 from cue_jax.models.evidence import Evidence
 from cue_jax.models.inputs import Texts
@@ -50,8 +52,11 @@ class Predictor:
     known_origin: Origin | None = None
 
     @classmethod
-    def open(cls, model: files.PathLike, dtype: str = "float32") -> "Predictor":
-        """Open a run, an export or a checkpoint. It reads no weights, so that bad input is refused early."""
+    def open(cls, model: files.PathLike, dtype: str | None = None) -> "Predictor":
+        """Open a run, an export or a checkpoint. It reads no weights, so that bad input is refused early.
+
+        Without a `dtype`, the network runs in the one that it was calibrated in, or else in float32.
+        """
         name = os.fspath(model)
         folder, commits = hub.locate(model)
         if run_folder.is_run(folder):
@@ -66,7 +71,8 @@ class Predictor:
             conventions = run_folder.conventions_of_file(folder / run_folder.CALIBRATION)
         else:
             checkpoint = _open_checkpoint(folder, name, commits)
-            return cls(name, Calibration(classes=checkpoint.labels, link=checkpoint.link), Network(checkpoint, dtype))
+            calibration = Calibration(classes=checkpoint.labels, link=checkpoint.link)
+            return cls(name, calibration, Network(checkpoint, dtype or FLOAT32))
 
         if not has_network:
             return cls(name, load_calibration(folder), None, run)
@@ -76,7 +82,8 @@ class Predictor:
             checkpoint.link == calibration.link,
             f"{name}: its calibration is for a {calibration.link.name} head, which its config.json does not describe.",
         )
-        return cls(name, calibration, Network(checkpoint, dtype, calibration.max_length), run)
+        network = Network(checkpoint, dtype or calibration.dtype or FLOAT32, calibration.max_length)
+        return cls(name, calibration, network, run)
 
     @property
     def network(self) -> Network:
@@ -113,7 +120,25 @@ class Predictor:
 
     def decide(self, texts: Sequence[Texts]) -> tuple[Tokenized, Evidence, Decisions]:
         tokenized, evidence = self.network.encode(texts, self.calibration.features)
-        return tokenized, evidence, self.calibration.decide(evidence)
+        return tokenized, evidence, self._on_device.decide(evidence)
+
+    @functools.cached_property
+    def _on_device(self) -> Calibration:
+        return self.calibration.on_device()
+
+    def warn_of_other_dtype(self) -> None:
+        """Warn if the network runs in other arithmetic than that which its calibration was fitted on."""
+        network, calibration = self.optional_network, self.calibration
+        fitted_in = calibration.dtype or FLOAT32
+        if network is None or calibration.method == RAW or network.dtype == fitted_in:
+            return
+        warn(
+            f"{self.name} was calibrated in {fitted_in}, so its calibration and any guarantee are not for "
+            f"{network.dtype}. Leave {flag('--dtype')} out, or calibrate again with {flag('--dtype', network.dtype)}.",
+            kind="other_dtype",
+            calibrated_in=fitted_in,
+            dtype=network.dtype,
+        )
 
     def warn_of_other_shape(self, texts: Texts, source: str) -> None:
         """Warn if it was calibrated on single texts and these are pairs, or the other way round."""

@@ -89,6 +89,7 @@ class NetworkSource(Source):
             link=examples.link,
             texts_per_row=len(examples.texts[0]),
             max_length=self.network.tokenizer.max_length,
+            dtype=self.network.dtype,
             spreads_leftover=examples.link == SOFTMAX,
             zero_shot=self.network.checkpoint.is_zero_shot,
         )

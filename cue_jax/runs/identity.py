@@ -89,8 +89,8 @@ def of_settings(settings: Settings, data: str) -> Identity:
 
 
 def of_calibration(calibration: Json) -> str:
-    """The hash of a calibration, as it is stored. What its seed decided is in its other fields."""
-    return digest({key: value for key, value in calibration.items() if key != "seed"})
+    """The hash of a calibration, as it is stored. What its seed and dtype decided is in its other fields."""
+    return digest({key: value for key, value in calibration.items() if key not in ("seed", "dtype")})
 
 
 def of_kept_rows(checksum: str) -> str:

@@ -6,7 +6,7 @@ the tokenizer's own settings, and leaves the model's training rows out of its ca
 Format 5 follows, or refuses, every setting of a checkpoint that changes its logits. It hashes the whole model and
 records the files that it writes. Its calibration has its settings and seed, and tags each rule and warning.
 It groups near-copies, may be cross-fitted, and spreads the probability that a row of saved logits leaves over.
-Its model may have a cosine head.
+Its model may have a cosine head. It records the dtype that calibrated, and that of the training steps.
 """
 
 import dataclasses
@@ -104,7 +104,7 @@ def migrated(path: epath.Path, content: Json) -> Json:
         return content
     match path.name:
         case "calibration.json":
-            return {"seed": _seed_of_run(path.parent)} | migrated_calibration(content)
+            return _settings_in_manifest(path.parent) | migrated_calibration(content)
         case "metrics.json":
             return {"not_held_out": []} | content
         case "run.json":
@@ -113,7 +113,7 @@ def migrated(path: epath.Path, content: Json) -> Json:
 
 
 def migrated_calibration(content: Json) -> Json:
-    """An earlier format's calibration in today's form, but for its seed."""
+    """An earlier format's calibration in today's form, but for its seed and dtype."""
     content = _ADDED_TO_CALIBRATION | content
     rules = {key: _migrated_rule(kind, content[key]) for key, kind in RULE_KINDS_OF_FORMAT_4.items() if content[key]}
     was_chosen = content["choice"] or content["method"] == RAW
@@ -151,10 +151,11 @@ def _kind_of_warning(message: str) -> str:
     return next((kind for start, kind in _WARNING_KINDS.items() if message.startswith(start)), "rule_falls_short")
 
 
-def _seed_of_run(folder: epath.Path) -> int:
-    """Only the manifest held the seed, so an export has lost it."""
+def _settings_in_manifest(folder: epath.Path) -> Json:
+    """Only the manifest held a calibration's seed and dtype, so an export has lost them."""
     manifest = folder / "run.json"
-    return read_json(manifest)["identity"].get("seed", 0) if manifest.exists() else 0
+    identity = read_json(manifest)["identity"] if manifest.exists() else {}
+    return {"seed": identity.get("seed", 0), "dtype": identity.get("dtype")}
 
 
 def _migrated_identity(command: str, identity: Json) -> Json:
@@ -162,5 +163,6 @@ def _migrated_identity(command: str, identity: Json) -> Json:
     if command == "calibrate":
         return {"calibrator": AUTO, **_ADDED_TO_GUARANTEES, **identity}
     if command == "train":
-        return {**_ADDED_TO_CONFIG, **identity, "guarantees": _ADDED_TO_GUARANTEES | identity.get("guarantees", {})}
+        guarantees = _ADDED_TO_GUARANTEES | identity.get("guarantees", {})
+        return {**_ADDED_TO_CONFIG, **identity, "guarantees": guarantees, "step_dtype": identity["dtype"]}
     return identity

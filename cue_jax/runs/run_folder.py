@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 
 from cue_jax import files
 from cue_jax.devices import hosts
+from cue_jax.devices.precision import AUTO, BFLOAT16, FLOAT32, Dtype, TrainingDtype, fastest_dtype
 from cue_jax.errors import InputError, cause_of, listing, require
 from cue_jax.models.loading.tensor_files import form_in
 from cue_jax.records import Json, Schema, check, read_json
@@ -27,6 +28,7 @@ MODEL = "model"
 CALIBRATION = "calibration.json"
 CALIBRATORS_FILE = "calibrators.safetensors"
 PLUGIN = "plugin.safetensors"
+UFI_PLUGIN = "ufi_plugin.safetensors"
 NOVELTY = "novelty.safetensors"
 KEPT_ROWS = "rows.safetensors"
 LABEL_REVIEW = "label_review.csv"
@@ -47,6 +49,7 @@ _TAKEN = (
     CALIBRATION,
     CALIBRATORS_FILE,
     PLUGIN,
+    UFI_PLUGIN,
     NOVELTY,
     KEPT_ROWS,
     LABEL_REVIEW,
@@ -124,6 +127,16 @@ def conventions_of(out: files.PathLike | None) -> Conventions:
     if out is None or not is_run(files.as_path(out)):
         return CURRENT
     return conventions_of_file(files.as_path(out) / MANIFEST)
+
+
+def step_dtype_for(out: files.PathLike | None, dtype: TrainingDtype) -> Dtype:
+    """The dtype of the training steps. For "auto", a run goes on with the one that it began with."""
+    if dtype != AUTO:
+        return dtype
+    if out is None or not is_run(files.as_path(out)):
+        return fastest_dtype()
+    manifest = read_versioned(files.as_path(out) / MANIFEST, Manifest)
+    return BFLOAT16 if manifest.identity.get("step_dtype") == BFLOAT16 else FLOAT32
 
 
 def conventions_of_file(path: epath.Path) -> Conventions:

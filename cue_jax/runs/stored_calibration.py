@@ -63,6 +63,7 @@ class CalibrationRecord(Record, extra="allow", allow_inf_nan=False):
     classes: Annotated[list[str], Field(min_length=2), AfterValidator(_distinct)]
     link: Literal["softmax", "sigmoid"]
     max_length: Annotated[int, Field(ge=3)] | None
+    dtype: Literal["float32", "bfloat16"] | None = None
     texts_per_row: PositiveInt | None
     settings: _SettingsRecord
     seed: NonNegativeInt
@@ -123,6 +124,7 @@ def calibration_json(calibration: Calibration) -> Json:
         **{kind.key: None for kind in RULES},
         **{rule.key: rule.to_json() for rule in calibration.rules},
         "max_length": calibration.max_length,
+        "dtype": calibration.dtype,
         "texts_per_row": calibration.texts_per_row,
         "settings": {"calibrator": settings.calibrator_name, "guarantees": dataclasses.asdict(settings.guarantees)},
         "seed": settings.seed,
@@ -167,6 +169,7 @@ def load_calibration(folder: epath.Path, model_classes: Sequence[str] = ()) -> C
         link=LINKS[record.link],
         texts_per_row=record.texts_per_row,
         max_length=record.max_length,
+        dtype=record.dtype,
         calibrators=_load_calibrators(folder, record),
         method=record.method,
         choice=record.choice,

@@ -14,6 +14,7 @@ from etils import epath
 
 from cue_jax import files
 from cue_jax.devices import hosts
+from cue_jax.devices.precision import FLOAT32, Dtype
 from cue_jax.errors import InputError
 from cue_jax.methods.objective import Objective
 from cue_jax.models.loading.checkpoint import Checkpoint
@@ -27,7 +28,7 @@ from cue_jax.training import from_config
 from cue_jax.training.config import Config
 
 _RESULT_FILE = "result.json"
-_NOT_FINETUNING = (*identity.FREE_TO_CHANGE, "plugin", "calibrator", "guarantees")
+_NOT_FINETUNING = (*identity.FREE_TO_CHANGE, "plugin", "calibrator", "guarantees", "dtype")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Setting:
     @functools.cached_property
     def conventions(self) -> Conventions:
         return run_folder.conventions_of(self.out)
+
+    @property
+    def step_dtype(self) -> Dtype:
+        return run_folder.step_dtype_for(self.out, self.config.dtype)
 
     @functools.cached_property
     def splits(self) -> from_config.Splits:
@@ -130,6 +135,9 @@ class Cell:
     @property
     def finetune_folder(self) -> epath.Path:
         finetuning = {name: value for name, value in changed(self.config).items() if name not in _NOT_FINETUNING}
+        # "auto" is the same as float32 wherever it chose that.
+        if self.setting.step_dtype != FLOAT32:
+            finetuning["dtype"] = self.config.dtype
         kind = _slug(type(self.objective).__name__)
         name = f"{kind}-seed-{self.finetune.seed}-{digest([finetuning, self.setting.fingerprints])}"
         return self.setting.out / "cells" / self.setting.slug / name

@@ -93,8 +93,11 @@ class _Finetuned:
     def __init__(self, cell: Cell, devices: Devices) -> None:
         self.folder = cell.finetune_folder
         self.splits = cell.setting.splits
-        self._network = from_config.finetuned(cell.config, self.splits, self.folder, devices, cell.setting.conventions)
-        self._source = NetworkSource(cell.setting.name, self._network)
+        setting = cell.setting
+        self._network = from_config.finetuned(
+            cell.config, setting.step_dtype, self.splits, self.folder, devices, setting.conventions
+        )
+        self._source = NetworkSource(setting.name, self._network)
         self._encoded: dict[str, LabelledEvidence] = {}
         hosts.on_primary(lambda: files.remove(self.folder / "checkpoints"))
 

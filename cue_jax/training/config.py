@@ -18,6 +18,7 @@ from cue_jax.calibration.settings import Guarantees
 from cue_jax.data.labels import as_option
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.splits import Data
+from cue_jax.devices.precision import AUTO, DTYPES, TrainingDtype
 from cue_jax.errors import InputError, require, suggestion
 from cue_jax.methods.objective import CrossEntropy, Objective
 from cue_jax.methods.plugin import Plugin
@@ -83,8 +84,9 @@ class Config:
     """The largest norm of the gradient."""
     max_length: int = 256
     """Tokens kept of a text or pair, at most the model's own limit."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of the encoder's matrix products. Weights, softmax, losses and metrics are always float32."""
+    dtype: TrainingDtype = "auto"
+    """Of the encoder's matrix products. auto takes bfloat16 for the training steps if the hardware multiplies it
+    natively, and float32 for all else. Weights, softmax, losses and metrics are always float32."""
     rematerialize: bool = False
     """Recompute each layer in the backward pass, to save memory."""
     seed: int = 0
@@ -102,7 +104,7 @@ class Config:
         choices = {
             "keep": ("dev_loss", "dev_accuracy", "last"),
             "schedule": ("constant", "linear"),
-            "dtype": ("float32", "bfloat16"),
+            "dtype": (AUTO, *DTYPES),
         }
         for name, allowed in choices.items():
             require(getattr(self, name) in allowed, f"{name} must be one of {', '.join(allowed)}.")

@@ -16,6 +16,7 @@ from cue_jax.data.splits import load_splits
 from cue_jax.data.table import simplified
 from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
+from cue_jax.devices.precision import Dtype, outside_steps
 from cue_jax.errors import require
 from cue_jax.models import cosine_head
 from cue_jax.models.classifier import Classifier
@@ -78,8 +79,11 @@ def trained_on(config: Config, train: Examples, conventions: Conventions) -> np.
     return np.union1d(training_rows.read(starting_checkpoint(config).folder), of_rows(train.texts))
 
 
-def training_identity(config: Config, splits: Splits, start: Checkpoint, conventions: Conventions) -> Identity:
+def training_identity(
+    config: Config, step_dtype: str, splits: Splits, start: Checkpoint, conventions: Conventions
+) -> Identity:
     settings = {name: value for name, value in describe(config).items() if name not in FREE_TO_CHANGE}
+    settings |= {"dtype": outside_steps(config.dtype), "step_dtype": step_dtype}
     # The model's fingerprints stand for the revision, so a run can resume from the commit that it recorded.
     model = {"model": hub.without_revision(config.model), **of_checkpoint(start, conventions)}
     return settings | model | {"data": of_splits(splits)}
@@ -101,7 +105,7 @@ def class_weights(wanted: str | None, train: Examples) -> tuple[float, ...] | No
 
 
 def finetuned(
-    config: Config, splits: Splits, folder: epath.Path, devices: Devices, conventions: Conventions = CURRENT
+    config: Config, step_dtype: Dtype, splits: Splits, folder: epath.Path, devices: Devices, conventions: Conventions
 ) -> Network:
     """The classifier in the folder, trained first if it is not there yet."""
     hosts.on_primary(lambda: set_aside_if_damaged(folder, conventions))
@@ -113,11 +117,11 @@ def finetuned(
             f"{folder} has lost its model, and has no checkpoint to rebuild it from. Train into another "
             f"{flag('--out')}.",
         )
-        _finetune(config, splits, folder, devices, conventions)
+        _finetune(dataclasses.replace(config, dtype=step_dtype), splits, folder, devices, conventions)
     elif (folder / run_folder.WARNINGS).exists():
         for message in run_folder.read_versioned(folder / run_folder.WARNINGS, _StoredWarnings).warnings:
             warn(message, kind="from_finetuning")
-    return Network(checkpoint_of(folder, conventions), config.dtype, config.max_length).load()
+    return Network(checkpoint_of(folder, conventions), outside_steps(config.dtype), config.max_length).load()
 
 
 def _order_in_head(config: Config, checkpoint: Checkpoint, train: Examples) -> np.ndarray | None:
@@ -184,7 +188,13 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
     with keeping_warnings() as warnings:
         for name, split in (("train", train), ("dev", dev)):
             report_truncated(int(split.tokenized.truncated.sum()), len(split.labels), name, tokenizer.max_length)
-        logger.info("Fine-tuning %s on %s examples, on %s.", config.model, f"{len(train.labels):,}", devices)
+        logger.info(
+            "Fine-tuning %s on %s examples, on %s, in %s.",
+            config.model,
+            f"{len(train.labels):,}",
+            devices,
+            config.dtype,
+        )
         start = _at_class_means if starts_at_means else _with_stock_head
         classifier = start(config, checkpoint, splits["train"])
         classifier = finetune(classifier, train, dev, config, folder, devices)

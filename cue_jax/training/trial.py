@@ -17,6 +17,7 @@ from cue_jax.devices.mesh import Devices
 from cue_jax.models.cosine_head import at_class_means
 from cue_jax.models.encoder import HEAD_INPUT
 from cue_jax.models.links import are_right
+from cue_jax.models.loading.weights import with_dtype
 from cue_jax.models.network import Network
 from cue_jax.prediction.sources import NetworkSource
 from cue_jax.runs.stored_results import FinetuningTrial
@@ -50,12 +51,13 @@ def try_finetuning(
     folder: epath.Path | None,
     *,
     seed: int,
+    step_dtype: str,
     forced: bool,
 ) -> Trial:
     """Fine-tune the zero-shot network. The `frozen_logits` are its calibrated ones for the held-out rows."""
     link, labels = held_out.signature.link, held_out.labels
     frozen_nll = float(link.log_losses(frozen_logits, labels).mean())
-    network = _finetuned(frozen.network, training, held_out, folder, seed, None if forced else frozen_nll)
+    network = _finetuned(frozen.network, training, held_out, folder, seed, step_dtype, None if forced else frozen_nll)
     source = NetworkSource(frozen.name, network)
 
     held_out = source.evidence(held_out.examples)
@@ -96,6 +98,7 @@ def _finetuned(
     held_out: LabelledEvidence,
     folder: epath.Path | None,
     seed: int,
+    step_dtype: str,
     rival_loss: float | None,
 ) -> Network:
     config = Config(
@@ -111,6 +114,7 @@ def _finetuned(
     start = at_class_means(zero_shot.classifier, head_inputs, training.labels, training.groups)
     train, dev = (Labelled(zero_shot.tokenizer(rows.examples.texts), rows.labels) for rows in (training, held_out))
     devices = Devices()
-    logger.info("Trying to fine-tune the encoder on %s rows, on %s.", f"{len(training):,}", devices)
-    classifier = finetune(start, train, dev, config, folder, devices, rival_loss)
+    logger.info("Trying to fine-tune the encoder on %s rows, on %s, in %s.", f"{len(training):,}", devices, step_dtype)
+    classifier = finetune(with_dtype(start, step_dtype), train, dev, config, folder, devices, rival_loss)
+    classifier = with_dtype(classifier, zero_shot.dtype)
     return zero_shot.trained(classifier, fingerprints.of_training_rows(training.examples.texts))

@@ -6,11 +6,10 @@ from typing import Any, Literal
 from etils import epath
 
 from cue_jax import files
-from cue_jax.api.model import ModelLike, open_predictor
+from cue_jax.api.model import ModelLike, open_model
 from cue_jax.api.results import Results
 from cue_jax.calibration import pipeline, splitting
 from cue_jax.calibration.calibrators.base import Calibrator
-from cue_jax.calibration.calibrators.plugin import TrainedPlugin
 from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.labelled_evidence import LabelledEvidence
 from cue_jax.calibration.measurement import Outputs, score
@@ -21,7 +20,6 @@ from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
 from cue_jax.data.slices import By, require_slices
 from cue_jax.errors import require
-from cue_jax.methods.cue import CUE
 from cue_jax.methods.plugin import Plugin
 from cue_jax.metrics.label_order import warn_of_label_order
 from cue_jax.notices import keeping_warnings
@@ -55,7 +53,7 @@ def calibrate(
     exact: bool = False,
     by: By = None,
     seed: int = 0,
-    dtype: str = "float32",
+    dtype: str | None = None,
     reading: ReadOptions | None = None,
 ) -> Results:
     """Calibrate a trained classifier on labelled rows, choose when it abstains, and report on the result.
@@ -85,7 +83,8 @@ def calibrate(
             it rests on simulation, and more rows are answered.
         by: As in `evaluate`.
         seed: Fixes the split, the folds and the resamples.
-        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        dtype: Of the encoder's matrix products: "float32" or "bfloat16". The result predicts in it too. By default it
+            is float32, unless the model was calibrated in the other.
         reading: Settles what the rows leave open, such as which column holds the label, or names groups.
 
     Returns:
@@ -108,14 +107,14 @@ def calibrate(
     )
     settings = Settings(calibrator=calibrator, guarantees=guarantees, seed=seed)
     if model is not None and data is None and logits is None and labels is None:
-        return new_rules(model, out, settings, by)
+        return new_rules(open_model(model, dtype), out, settings, by)
     require(
         model is None or logits is None or data is not None,
         f"`calibrate` takes {flag('--model')} with {flag('--data')}, or {flag('--logits')} alone.",
     )
 
     # Read the rows, and refuse what cannot work before the model runs or anything is written.
-    given = None if model is None else open_predictor(model, dtype)
+    given = None if model is None else open_model(model, dtype)._predictor
     examples, source = read_labelled(given, data, logits, labels, reading or ReadOptions(), multi_label=multi_label)
     require_slices(examples, by)
     if given is not None and given.calibration.zero_shot:
@@ -124,9 +123,6 @@ def calibrate(
     signature = source.signature(examples)
     plugin = named_plugin(calibrator)
     split = splitting.usual_split(examples, settings, trains_plugin=plugin is not None, zero_shot=signature.zero_shot)
-    if plugin is None and signature.has_features and not signature.zero_shot:
-        # Whatever the calibrator, a model gets CUE's plug-in, as `explain --method ufi` reads it.
-        plugin = CUE()
     pipeline.check(examples, signature, settings, split, plugin)
 
     run_identity: identity.Identity = {}
@@ -163,11 +159,7 @@ def _calibrated(
         return finished, score(finished, rows[split.calibration])
 
     # The folds' fits are not stored, so a finished calibration needs them again for its outputs.
-    trained = None
-    if finished is not None and finished.plugin is not None:
-        trained = TrainedPlugin(*finished.plugin, saw_fit_set=True)
-    elif plugin is not None:
-        trained = trained_plugin(plugin, settings, rows[split.fit], folder=folder)
+    trained = None if plugin is None else trained_plugin(plugin, settings, rows[split.fit], folder=folder)
     fitted, outputs = pipeline.calibrate(rows, settings, split, trained)
     assert outputs is not None
 

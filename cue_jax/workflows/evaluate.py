@@ -58,7 +58,7 @@ def evaluate(
     mc_dropout: MCDropout | None = None,
     by: By = None,
     seed: int = 0,
-    dtype: str = "float32",
+    dtype: str | None = None,
     reading: ReadOptions | None = None,
 ) -> Results:
     """Measure accuracy and calibration on labelled rows, and audit the model's limit on risk. Nothing is fitted.
@@ -77,7 +77,7 @@ def evaluate(
         by: Also give the figures for each value of this column, or of each of a list. A column of dates is cut into
             periods, which an ending such as ":week" chooses.
         seed: Fixes the resamples behind the intervals, and the dropout masks.
-        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        dtype: As in `load`.
         reading: Settles what the rows leave open, such as which column holds the label.
 
     Returns:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from cue_jax import files
-from cue_jax.api.model import ModelLike, open_predictor
+from cue_jax.api.model import ModelLike, open_model, open_predictor
 from cue_jax.data.entries import Entry
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows, open_table
 from cue_jax.data.table import Table
 from cue_jax.data.writing import text_output, write_records
-from cue_jax.explanation.explainer import ALPHA, SHORTLIST, Explainer, MethodName
+from cue_jax.explanation.explainer import ALPHA, SHORTLIST, MethodName
 from cue_jax.explanation.explanations import TEMPLATE_FUNCTIONS, Explanation, Explanations
 from cue_jax.prediction.output_files import JSON_SUFFIXES, as_records, check_output, write_on_primary
 from cue_jax.rendering import render
@@ -36,7 +36,7 @@ def explain(
     alpha: int = ALPHA,
     layer: int | None = None,
     label: str | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
     reading: ReadOptions | None = None,
 ) -> Explanations | None:
     """Find the words behind each row's uncertainty, for the probabilities that `predict` gives.
@@ -50,7 +50,7 @@ def explain(
         alpha: How many latent dimensions UFI sums.
         layer: UFI reads the token states after this many layers, by default all.
         label: For a multi-label model: the label to explain, by default each row's most doubtful one.
-        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        dtype: As in `load`.
         reading: Settles what `data` leaves open, such as which column holds the text.
 
     Returns:
@@ -84,12 +84,15 @@ def explain(
     return None
 
 
-def stream(model: ModelLike, data: Rows, *, dtype: str, reading: ReadOptions | None, **settings: Any) -> Explained:
+def stream(
+    model: ModelLike, data: Rows, *, dtype: str | None, reading: ReadOptions | None, **settings: Any
+) -> Explained:
     """The rows that `explain` collects or writes, and that the command line prints. `settings` go to `Explainer`."""
     reading = reading or ReadOptions()
-    predictor = open_predictor(model, dtype)
+    opened = open_model(model, dtype)
+    predictor = open_predictor(opened)
     table = open_table(data, reading, labelled=False, classes=predictor.calibration.classes)
-    return Explained(predictor.name, table, Explainer(predictor, **settings).by_row(table, reading))
+    return Explained(predictor.name, table, opened._explainer(**settings).by_row(table, reading))
 
 
 def _write_page(path: epath.Path, explained: Explained, method: MethodName) -> None:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from cue_jax import files
-from cue_jax.api.model import ModelLike, open_predictor
+from cue_jax.api.model import ModelLike, open_model, open_predictor
+from cue_jax.api.ufi_plugin import can_have_plugin
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows, open_table
 from cue_jax.errors import require
@@ -30,7 +31,7 @@ def faithfulness(
     alpha: int = ALPHA,
     layer: int | None = None,
     seed: int = 0,
-    dtype: str = "float32",
+    dtype: str | None = None,
     reading: ReadOptions | None = None,
 ) -> Json:
     """Test every explanation method that the model supports against random words. No labels are needed.
@@ -48,7 +49,7 @@ def faithfulness(
         alpha: How many latent dimensions UFI sums.
         layer: UFI reads the token states after this many layers, by default all.
         seed: Fixes the sample of rows, the planted words and the resamples.
-        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        dtype: As in `load`.
         reading: Settles what `data` leaves open, such as which column holds the text.
 
     Returns:
@@ -84,13 +85,14 @@ def run_tests(
     alpha: int,
     layer: int | None,
     seed: int,
-    dtype: str,
+    dtype: str | None,
     reading: ReadOptions,
 ) -> Faithfulness:
     """The typed result that `faithfulness` returns as JSON, and that the command line prints."""
     require(rows > 0 and seed >= 0, f"{flag('--rows')} must be above 0, and {flag('--seed')} must not be negative.")
     check_output(out, (".json",), data)
-    predictor = open_predictor(model, dtype)
+    opened = open_model(model, dtype)
+    predictor = open_predictor(opened)
     require_one_label(predictor.calibration.link, "The test of faithfulness")
 
     table = open_table(data, reading, labelled=False, classes=predictor.calibration.classes)
@@ -102,8 +104,8 @@ def run_tests(
 
     methods: list[MethodName] = ["verified", "occlusion", "gradient", "attention"]
     explainers: dict[str, Explainer] = {name: Explainer(predictor, name, shortlist, alpha) for name in methods}
-    if predictor.calibration.plugin is not None:
-        explainers["ufi"] = Explainer(predictor, "ufi", shortlist, alpha, layer)
+    if can_have_plugin(predictor, opened._reported):
+        explainers["ufi"] = opened._explainer("ufi", shortlist=shortlist, alpha=alpha, layer=layer)
     measured = compare_methods(explainers, pool, rows, seed)
     write_json_output(out, with_format(measured.to_json()))
     return measured

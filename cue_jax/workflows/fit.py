@@ -14,7 +14,7 @@ import numpy as np
 from etils import epath
 
 from cue_jax import files
-from cue_jax.api.model import ModelLike, open_predictor
+from cue_jax.api.model import ModelLike, open_model
 from cue_jax.api.results import Results
 from cue_jax.calibration import pipeline, splitting
 from cue_jax.calibration.calibrators.probe import CurvedProbe
@@ -30,8 +30,8 @@ from cue_jax.data.labels import as_option
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
 from cue_jax.data.slices import By, require_slices
+from cue_jax.devices.precision import TrainingDtype, outside_steps
 from cue_jax.errors import require
-from cue_jax.methods.cue import CUE
 from cue_jax.models import cosine_head
 from cue_jax.models.language_check import warn_of_unknown_language
 from cue_jax.models.links import SIGMOID, SOFTMAX
@@ -43,7 +43,6 @@ from cue_jax.report import label_review
 from cue_jax.runs import identity, run_folder
 from cue_jax.runs.stored_results import FitSummary
 from cue_jax.spelling import command, flag
-from cue_jax.training.plugins import trained_plugin
 from cue_jax.training.trial import OutOfFold, Trial, out_of_fold, try_finetuning
 from cue_jax.workflows.reporting import kept_in, report_on_calibration_set
 
@@ -86,7 +85,7 @@ def fit(
     exact: bool = False,
     by: By = None,
     seed: int = 0,
-    dtype: str = "float32",
+    dtype: TrainingDtype = "auto",
     reading: ReadOptions | None = None,
 ) -> Results:
     """Make a classifier from labelled rows alone, choose when it abstains, and report on the result.
@@ -110,7 +109,8 @@ def fit(
         exact: As in `calibrate`.
         by: As in `evaluate`.
         seed: Fixes the splits, the folds, the order of the rows and the resamples.
-        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        dtype: Of the encoder's matrix products: "auto", "float32" or "bfloat16". "auto" takes bfloat16 for the steps of
+            fine-tuning if the hardware multiplies it natively, and float32 for all else.
         reading: Settles what the rows leave open, such as which column holds the label, or names groups.
 
     Returns:
@@ -136,17 +136,18 @@ def fit(
     # Read the rows, and refuse what cannot work before anything is written.
     examples = read_examples(data, labels, reading or ReadOptions(), SIGMOID if multi_label else SOFTMAX)
     require_slices(examples, by)
-    source = _zero_shot(model, examples, dtype)
+    source = _zero_shot(model, examples, outside_steps(dtype))
     examples = usable_for_calibration(examples, source)
     split = splitting.usual_split(examples, settings, zero_shot=True)
     _require_enough_rows(examples, split, finetune)
     pipeline.check(examples, source.signature(examples), settings, split)
     warn_of_unknown_language(source.network, source.name, examples.texts, examples.source)
 
+    step_dtype = run_folder.step_dtype_for(out, dtype)
     run_identity: identity.Identity = {}
     if out is not None:
         run_identity = identity.of_settings(settings, examples.fingerprint()) | identity.of_groups(examples)
-        run_identity |= source.encoder_identity() | {"finetune": finetune}
+        run_identity |= source.encoder_identity() | {"finetune": finetune, "step_dtype": step_dtype}
 
     with run_folder.claim_if_given(out, "fit", run_identity, inputs=[data], commits=source.commits) as folder:
         rows = source.evidence(examples)
@@ -155,7 +156,7 @@ def fit(
         calibration, outputs = pipeline.calibrate(rows, settings, split)
         assert outputs is not None
         frozen = _Fitted(source, np.arange(len(rows)), rows, split, calibration, outputs)
-        fitted, summary = _frozen_or_finetuned(frozen, finetune, folder)
+        fitted, summary = _frozen_or_finetuned(frozen, finetune, step_dtype, folder)
 
         if folder is not None:
             fitted.source.keep_in(folder, examples.classes)
@@ -175,7 +176,7 @@ def _zero_shot(model: ModelLike, examples: Examples, dtype: str) -> NetworkSourc
         not examples.multiple_choice,
         f"{examples.source} is multiple choice, and {command('fit')} needs classes. Use {command('train')}.",
     )
-    given = open_predictor(model)
+    given = open_model(model)._predictor
     checkpoint = given.network.checkpoint.as_zero_shot(examples.classes, examples.link)
     return NetworkSource(given.name, cosine_head.at_class_names(Network(checkpoint, dtype)))
 
@@ -201,7 +202,9 @@ def _require_enough_rows(examples: Examples, split: splitting.Split, finetune: F
     )
 
 
-def _frozen_or_finetuned(frozen: _Fitted, finetune: Finetune, folder: epath.Path | None) -> tuple[_Fitted, FitSummary]:
+def _frozen_or_finetuned(
+    frozen: _Fitted, finetune: Finetune, step_dtype: str, folder: epath.Path | None
+) -> tuple[_Fitted, FitSummary]:
     rows, split, seed = frozen.rows, frozen.split, frozen.calibration.settings.seed
     # An exact split's calibration set must not help to choose.
     if split.folds:
@@ -218,13 +221,20 @@ def _frozen_or_finetuned(frozen: _Fitted, finetune: Finetune, folder: epath.Path
     training, held_out = splitting.for_finetuning(rows.examples, split, seed)
     frozen_logits = scored.logits[np.searchsorted(available, held_out)]
     trial = try_finetuning(
-        frozen.source, rows[training], rows[held_out], frozen_logits, folder, seed=seed, forced=finetune != "auto"
+        frozen.source,
+        rows[training],
+        rows[held_out],
+        frozen_logits,
+        folder,
+        seed=seed,
+        step_dtype=step_dtype,
+        forced=finetune != "auto",
     )
     summary = FitSummary(finetuning=trial.figures, untried=None, learning_curve=curve)
-    return _calibrated(trial, frozen, held_out, folder) if trial.figures.kept else frozen, summary
+    return _calibrated(trial, frozen, held_out) if trial.figures.kept else frozen, summary
 
 
-def _calibrated(trial: Trial, frozen: _Fitted, held_out: np.ndarray, folder: epath.Path | None) -> _Fitted:
+def _calibrated(trial: Trial, frozen: _Fitted, held_out: np.ndarray) -> _Fitted:
     """The fine-tuned encoder, calibrated on the held-out rows. An exact split keeps its calibration set."""
     # The curved probe gains little log loss here, but is much better at finding the errors among the surest rows.
     settings = dataclasses.replace(frozen.calibration.settings, calibrator=CurvedProbe.name)
@@ -238,8 +248,6 @@ def _calibrated(trial: Trial, frozen: _Fitted, held_out: np.ndarray, folder: epa
         is_held_out = np.isin(positions, held_out)
         split = splitting.Split(np.flatnonzero(is_held_out), np.flatnonzero(~is_held_out))
 
-    # As in `calibrate`, it gets CUE's plug-in for `explain --method ufi`.
-    plugin = trained_plugin(CUE(), settings, rows[split.fit], folder=folder)
-    calibration, outputs = pipeline.calibrate(rows, settings, split, plugin)
+    calibration, outputs = pipeline.calibrate(rows, settings, split)
     assert outputs is not None
     return _Fitted(trial.source, positions, rows, split, calibration, outputs)

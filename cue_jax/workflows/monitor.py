@@ -50,7 +50,7 @@ def monitor(
     sample: int = 200,
     by: By = None,
     seed: int = 0,
-    dtype: str = "float32",
+    dtype: str | None = None,
     reading: ReadOptions | None = None,
 ) -> Json:
     """Test whether new rows have shifted away from the calibration rows. It needs no labels, and streams the rows.
@@ -66,7 +66,7 @@ def monitor(
         sample: How many rows `to_label.csv` holds at most.
         by: Also test each value of this column, or each period of a column of dates, as in `evaluate`.
         seed: Fixes the sample and the tests.
-        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        dtype: As in `load`.
         reading: Settles what `data` leaves open, such as which column holds the text.
 
     Returns:
@@ -94,7 +94,7 @@ def check_drift(
     sample: int,
     by: By,
     seed: int,
-    dtype: str,
+    dtype: str | None,
     reading: ReadOptions | None,
 ) -> DriftReport:
     """`monitor`, with a typed result."""

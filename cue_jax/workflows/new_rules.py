@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cue_jax import files
-from cue_jax.api.model import Model, ModelLike, open_predictor
+from cue_jax.api.model import Model, open_predictor
 from cue_jax.api.results import Results
 from cue_jax.calibration import pipeline
 from cue_jax.calibration.calibrators.base import RAW
@@ -37,7 +37,7 @@ from cue_jax.workflows.reporting import kept_in, report, report_on_calibration_s
 logger = logging.getLogger(__name__)
 
 
-def new_rules(model: ModelLike, out: files.PathLike | None, settings: Settings, by: By) -> Results:
+def new_rules(model: Model, out: files.PathLike | None, settings: Settings, by: By) -> Results:
     predictor = open_predictor(model)
     old = predictor.calibration
     splits = _reported_rows(model, predictor)
@@ -127,9 +127,9 @@ def rules_from_fresh_rows(
         return report_on_calibration_set("calibrate", source, rows, split, (calibration, outputs), folder, by=by)
 
 
-def _reported_rows(model: ModelLike, predictor: Predictor) -> Mapping[str, Outputs]:
+def _reported_rows(model: Model, predictor: Predictor) -> Mapping[str, Outputs]:
     name, calibration = predictor.name, predictor.calibration
-    in_memory = model._reported if isinstance(model, Model) else None
+    in_memory = model._reported
     require(
         in_memory or predictor.run,
         f"{name} is not a run, or is a pickle of one, so it has no rows to set new rules from. "

@@ -10,7 +10,8 @@ import numpy as np
 from etils import epath
 
 from cue_jax import files
-from cue_jax.api.model import Model, ModelLike, open_predictor
+from cue_jax.api.model import Model, ModelLike, open_model
+from cue_jax.api.ufi_plugin import reported_rows
 from cue_jax.calibration import pipeline, splitting
 from cue_jax.calibration.calibrators.base import RAW
 from cue_jax.calibration.fitted import Calibration
@@ -18,10 +19,10 @@ from cue_jax.calibration.labelled_evidence import LabelledEvidence
 from cue_jax.calibration.rules.multi_label import FalseDiscoveryControl
 from cue_jax.calibration.rules.selective import ClassSelectiveRule
 from cue_jax.calibration.settings import Settings
-from cue_jax.data.examples import Examples
 from cue_jax.data.labels import as_option
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import Rows
+from cue_jax.devices.precision import FLOAT32
 from cue_jax.errors import InputError, require
 from cue_jax.exporters.card import GraphCheck, model_card
 from cue_jax.exporters.huggingface import new_folder
@@ -34,7 +35,6 @@ from cue_jax.notices import warn
 from cue_jax.prediction.outcomes import ANSWERED, expected_outcomes
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.prediction.sources import NetworkSource, read_for_model, usable_for_calibration
-from cue_jax.runs.stored_results import read_splits
 from cue_jax.spelling import command, flag
 from cue_jax.training.plugins import trained_plugin
 
@@ -47,22 +47,28 @@ _MANY_CHANGED = 0.05
 
 
 def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: ReadOptions, *, int8: bool) -> None:
-    predictor = open_predictor(model)
+    opened = model if isinstance(model, Model) else open_model(model, FLOAT32)
+    predictor = opened._predictor
     network, calibration = predictor.network, predictor.calibration
-    require(network.dtype == "float32", "An ONNX export starts from float32. Load the model without `dtype`.")
-    examples = _saved_rows(model, predictor) if data is None else read_for_model(predictor, data, None, reading)
-    calibrates_again = int8 and calibration.method != RAW
+    require(network.dtype == FLOAT32, "An ONNX export starts from float32. Load the model with dtype='float32'.")
+    if data is None:
+        examples = reported_rows(predictor, opened._reported)
+    else:
+        examples = read_for_model(predictor, data, None, reading)
+    # The rules have to be set on the arithmetic that is shipped.
+    arithmetic = "int8" if int8 else FLOAT32
+    calibrates_again = calibration.method != RAW and arithmetic != (calibration.dtype or FLOAT32)
     if calibrates_again:
         if examples is None:
             raise InputError(
-                f"{predictor.name} saved no rows to calibrate the int8 model on. Pass labelled ones as "
+                f"{predictor.name} saved no rows to calibrate the {arithmetic} model on. Pass labelled ones as "
                 f"{flag('--data')}."
             )
         examples = usable_for_calibration(examples, NetworkSource.of(predictor))
         require(
             not calibration.zero_shot or len(examples) >= _rows_behind(calibration),
-            f"{flag('--int8')} fits the head of {predictor.name} again, so it needs all {_rows_behind(calibration):,} "
-            f"labelled rows, and has {len(examples):,}. Pass them as {flag('--data')}.",
+            f"An export in {arithmetic} fits the head of {predictor.name} again, so it needs all "
+            f"{_rows_behind(calibration):,} labelled rows, and has {len(examples):,}. Pass them as {flag('--data')}.",
         )
     texts = _made_up_rows(predictor) if examples is None else examples.texts
 
@@ -71,7 +77,13 @@ def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: Read
 
         # The float32 graph has to agree with the product, even where only its int8 form is kept.
         program = Program(network.load(), int8=False)
-        _, evidence = network.encode(texts, calibration.features)
+        if calibrates_again and not int8:
+            assert examples is not None
+            rows = NetworkSource.of(predictor).evidence(examples)
+            predictor = predictor.with_calibration(_calibrate_again(calibration, rows, arithmetic))
+            evidence = rows.evidence
+        else:
+            _, evidence = network.encode(texts, calibration.features)
         outputs, gap = _write_checked(folder, program, predictor, texts, evidence)
         logger.info(f"On {len(texts):,} rows, the float32 graph's probabilities are within {gap:.1e} of cue_jax's.")
 
@@ -88,7 +100,7 @@ def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: Read
             if not calibration.zero_shot:
                 changed = _count_changed_labels(outputs["logits"], evidence.logits, calibration.link)
             if calibrates_again:
-                predictor = predictor.with_calibration(_calibrate_again(calibration, rows))
+                predictor = predictor.with_calibration(_calibrate_again(calibration, rows, arithmetic))
             outputs, _ = _write_checked(folder, program, predictor, texts, evidence)
 
         checked = GraphCheck(rows=len(texts), are_labelled=examples is not None, gap=gap, changed=changed)
@@ -118,14 +130,6 @@ def _write_checked(
     return outputs, require_agreement(outputs, predictor.calibration, evidence)
 
 
-def _saved_rows(model: ModelLike, predictor: Predictor) -> Examples | None:
-    if isinstance(model, Model) and model._reported:
-        return model._reported["test"].examples
-    if predictor.run is None:
-        return None
-    return read_splits(predictor.run, predictor.calibration.link).examples["test"]
-
-
 def _made_up_rows(predictor: Predictor) -> list[Texts]:
     count = predictor.calibration.texts_per_row or (3 if predictor.network.checkpoint.multiple_choice else 1)
     return [tuple(_MADE_UP[(row + place) % len(_MADE_UP)] for place in range(count)) for row in range(len(_MADE_UP))]
@@ -147,8 +151,8 @@ def _count_changed_labels(float_logits: np.ndarray, int8_logits: np.ndarray, lin
     return changed
 
 
-def _calibrate_again(old: Calibration, rows: LabelledEvidence) -> Calibration:
-    """Calibrate on the int8 graph's evidence, with the old calibration's settings."""
+def _calibrate_again(old: Calibration, rows: LabelledEvidence, arithmetic: str) -> Calibration:
+    """Calibrate on the exported model's evidence, with the old calibration's settings."""
     settings = _with_current_class_names(old)
     plugin = None if old.plugin is None else old.plugin[0]
     if plugin is not None and settings.calibrator != plugin.name:
@@ -157,7 +161,9 @@ def _calibrate_again(old: Calibration, rows: LabelledEvidence) -> Calibration:
     trained = None if plugin is None else trained_plugin(plugin, settings, rows[split.fit])
     new, _ = pipeline.calibrate(rows, settings, split, trained)
 
-    logger.info(f"Calibrated again on {len(rows):,} rows, the int8 model {_described(new)}. The run {_described(old)}.")
+    logger.info(
+        f"Calibrated again on {len(rows):,} rows, the {arithmetic} model {_described(new)}. The run {_described(old)}."
+    )
     rows_before = _rows_behind(old)
     if len(rows) < rows_before:
         warn(

@@ -22,7 +22,7 @@ def predict(
     logits: Rows = None,
     mc_dropout: MCDropout | None = None,
     seed: int = 0,
-    dtype: str = "float32",
+    dtype: str | None = None,
     reading: ReadOptions | None = None,
 ) -> Predictions[Prediction] | None:
     """Give each row a label, calibrated probabilities and the decision to abstain.
@@ -34,7 +34,7 @@ def predict(
         logits: In place of `data`: saved logits, as a file or an array, to apply the calibration to.
         mc_dropout: Also report passes with dropout on.
         seed: Fixes those passes' masks.
-        dtype: Of the encoder's matrix products: "float32" or "bfloat16".
+        dtype: As in `load`.
         reading: Settles what `data` leaves open, such as which column holds the text.
 
     Returns:
@@ -62,7 +62,7 @@ def stream(
     logits: Rows,
     mc_dropout: MCDropout | None,
     seed: int,
-    dtype: str,
+    dtype: str | None,
     reading: ReadOptions | None,
 ) -> Predicted:
     """What `predict` collects or writes, and what the command line prints as it comes."""

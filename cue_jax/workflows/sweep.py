@@ -1,5 +1,6 @@
 """`cue-jax sweep`: methods × settings × seeds, and the tables and figures that compare them."""
 
+import dataclasses
 import logging
 from collections.abc import Set
 from typing import Any
@@ -9,8 +10,10 @@ from cue_jax.calibration.labelled_evidence import Signature
 from cue_jax.calibration.model_selection import candidates_for, named_plugin
 from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
+from cue_jax.devices.precision import AUTO, TrainingDtype
 from cue_jax.errors import require
 from cue_jax.runs import run_folder
+from cue_jax.runs.identity import Identity
 from cue_jax.spelling import flag
 from cue_jax.sweeps.aggregation import summarize
 from cue_jax.sweeps.cells import Cell, Finetune, Setting, assign_workers, list_work
@@ -29,6 +32,7 @@ def sweep(
     dry_run: bool = False,
     worker: int | None = None,
     workers: int = 1,
+    dtype: TrainingDtype | None = None,
 ) -> dict[str, Any]:
     """Compare methods over seeds: run the cells that are not finished, and write the tables and figures.
 
@@ -38,6 +42,7 @@ def sweep(
         dry_run: Only list the work. Nothing is trained or written.
         worker: With several workers: this one's number, from 0. It runs only its own share of the cells.
         workers: How many processes share the sweep and its folder. The last one to finish writes the tables.
+        dtype: "auto", "float32" or "bfloat16", in place of each setting's own.
 
     Returns:
         What `sweep.json` holds. A dry run, and a worker that finishes before the others, give the cells under "work".
@@ -59,6 +64,9 @@ def sweep(
     )
     if not isinstance(config, Sweep):
         config = run_config(config, Sweep)
+    if dtype is not None:
+        with_dtype = {name: dataclasses.replace(each, dtype=dtype) for name, each in config.settings.items()}
+        config = dataclasses.replace(config, settings=with_dtype)
     folder = files.as_path(out)
     settings = [Setting(config, name, folder) for name in config.settings]
     experiments = [experiment for setting in settings for experiment in setting.experiments]
@@ -70,8 +78,10 @@ def sweep(
         _check(setting)
     commits = {name: commit for setting in settings for name, commit in setting.start.commits.items()}
     inputs = [source for setting in settings for source in setting.config.data._sources]
+    # All cells take what "auto" chose first, on whatever hardware they run, so that they can be compared.
+    chosen: Identity = {"step_dtype": run_folder.step_dtype_for(out, AUTO)}
     # Workers hold the whole folder only to start it and to write the tables.
-    with run_folder.claim(out, "sweep", {}, inputs=inputs, waits=True, commits=commits):
+    with run_folder.claim(out, "sweep", chosen, inputs=inputs, waits=True, commits=commits):
         runner = Runner(Devices())
 
     share = {finetune for finetune, number in worker_of.items() if number == (worker or 0)}

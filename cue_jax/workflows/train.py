@@ -80,17 +80,18 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
     signature = Signature(classes=dev.classes, link=dev.link, texts_per_row=len(dev.texts[0]))
     pipeline.check(dev, signature, settings, split, plugin)
     class_weights(config.class_weights, splits["train"])
+    step_dtype = run_folder.step_dtype_for(out, config.dtype)
 
     with run_folder.claim(
         out,
         "train",
-        training_identity(config, splits, start, conventions) | identity.of_groups(dev),
+        training_identity(config, step_dtype, splits, start, conventions) | identity.of_groups(dev),
         inputs=config.data._sources,
         commits=start.commits,
         config=describe(config),
     ) as folder:
         # Only one half picks the epoch. The other half has decided nothing, as an exact guarantee needs.
-        network = finetuned(config, {**splits, "dev": dev[halves.fit]}, folder, Devices(), conventions)
+        network = finetuned(config, step_dtype, {**splits, "dev": dev[halves.fit]}, folder, Devices(), conventions)
         source = NetworkSource(str(folder), network)
 
         calibration = finished_calibration(folder, dev.classes)

@@ -31,6 +31,7 @@ from cue_jax.models.links import probabilities_of
 from cue_jax.models.network import Network
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.records import Json
+from cue_jax.runs.migrations import CURRENT
 from cue_jax.training.from_config import finetuned, read_splits
 
 HERE = pathlib.Path(__file__).parent
@@ -88,7 +89,8 @@ def main(
         for number, (method, objective) in enumerate(objectives.items()):
             for seed in setting.seeds:
                 config = dataclasses.replace(setting.config, objective=objective, seed=seed)
-                network = finetuned(config, splits, files.as_path(work) / f"{name}-{number}-{seed}", Devices())
+                folder = files.as_path(work) / f"{name}-{number}-{seed}"
+                network = finetuned(config, "float32", splits, folder, Devices(), CURRENT)
                 methods[method].append(_measure(network, splits["dev"]))
                 print(name, method, seed, methods[method][-1], flush=True)
         measured[name] = {"dev_rows": len(splits["dev"]), "methods": methods}

@@ -98,3 +98,4 @@ def test_bfloat16_leaves_no_float32_product_in_the_layers(family):
     ]
     assert len(products) > 20
     assert [line for line in products if "f32" in line.rpartition(" : ")[2].partition("->")[0]] == []
+    assert all(line.endswith("xf32>") for line in products)

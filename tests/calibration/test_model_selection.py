@@ -1,7 +1,9 @@
 """`auto` takes the simplest calibrator that is not clearly beaten on rows that did not fit it."""
 
 import dataclasses
+from unittest import mock
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from cue_jax.calibration.calibrators import CALIBRATORS
 from cue_jax.calibration.calibrators.plugin import TrainedPlugin
 from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.settings import Settings
+from cue_jax.models.evidence import FEATURES, Evidence, at_rows
 from cue_jax.models.links import SOFTMAX
 from tests.calibration.worlds import drawn, labelled, marked_texts, nll
 from tests.support import FIXTURES
@@ -150,3 +153,27 @@ def test_a_calibrator_that_cannot_serve_is_refused_before_anything_is_written(ca
     with pytest.raises(cue_jax.InputError, match=message):
         cue_jax.calibrate(logits=rows.evidence.logits, labels=rows.labels, calibrator=calibrator, out=tmp_path / "run")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_curved_probe_takes_over_the_linear_experts_and_fits_as_it_would_alone(monkeypatch):
+    from cue_jax.calibration.calibrators import probe
+    from cue_jax.calibration.calibrators.base import fit_calibrator
+
+    generator = np.random.default_rng(0)
+    features = {name: generator.standard_normal((60, 1, 4), np.float32) for name in FEATURES}
+    labels = generator.integers(3, size=60)
+    rows = labelled(Evidence(generator.standard_normal((60, 3), np.float32), features), labels)[np.arange(5, 55)]
+    alone = fit_calibrator(probe.CurvedProbe(), rows, 0)
+
+    shared = {}
+    fit_calibrator(probe.Probe(), rows, 0, shared)
+    monkeypatch.setattr(probe, "fit_expert", counted := mock.Mock(wraps=probe.fit_expert))
+    np.testing.assert_equal(fit_calibrator(probe.CurvedProbe(), rows, 0, shared).weights, alone.weights)
+    assert counted.call_count == 1
+
+
+def test_some_rows_features_are_not_copied_until_read_and_pass_through_jit():
+    vectors = np.arange(12, dtype=np.float32).reshape(6, 1, 2)
+    some = at_rows(at_rows(Evidence(np.zeros((6, 2)), {"lower": vectors}), np.array([5, 3, 1])), np.array([0, 2]))
+    vectors *= 2
+    assert jax.jit(lambda evidence: evidence.features["lower"])(some).tolist() == [[[20, 22]], [[4, 6]]]

@@ -82,3 +82,14 @@ def test_too_few_rows_leave_rejection_off_and_say_so(rows, is_on):
     assert decisions["unfamiliar"].any() == calibration.rejects_ood == is_on
     warned = {warning.kind: warning.figures for warning in calibration.warnings}
     assert warned.get("no_ood_rejection") == (None if is_on else {"rows": 98, "rows_needed": 99})
+
+
+@pytest.mark.parametrize("rows", [6, 300])
+def test_the_covariance_of_blocks_is_that_of_scikit_learn(rows):
+    from sklearn.covariance import ledoit_wolf
+
+    from cue_jax.calibration.rules.ood import shrunk_covariance
+
+    points = np.random.default_rng(0).standard_normal((rows, 20)) * np.linspace(0.1, 3, 20)
+    expected, _ = ledoit_wolf(points, assume_centered=True)
+    np.testing.assert_allclose(shrunk_covariance(np.array_split(points, 4)), expected, atol=1e-10)

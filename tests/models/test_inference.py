@@ -2,7 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from cue_jax.models.inference import for_cpu
+from cue_jax.devices.mesh import Devices
+from cue_jax.models.inference import for_inference
 from cue_jax.models.loading import weights
 from cue_jax.models.tokenizer import Tokenizer
 from tests.support import FIXTURES, SINGLES, open_checkpoint, packed
@@ -21,6 +22,7 @@ def test_the_layers_for_a_cpu_give_the_features_and_gradients_of_the_usual_ones(
         features, pull_back = jax.vjp(lambda states: encoder.run(states, tokens)[0, 0], encoder.embed(tokens))
         return features, *pull_back(features**2)
 
-    assert jax.tree.structure(for_cpu(encoder)) != jax.tree.structure(encoder)
-    for actual, expected in zip(outcome(for_cpu(encoder)), outcome(encoder), strict=True):
+    for_cpu = for_inference(encoder, Devices(jax.local_devices(backend="cpu")[:1]))
+    assert jax.tree.structure(for_cpu) != jax.tree.structure(encoder)
+    for actual, expected in zip(outcome(for_cpu), outcome(encoder), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())

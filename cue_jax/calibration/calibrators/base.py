@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -28,6 +28,8 @@ class Context(NamedTuple):
     groups: np.ndarray
     # If so, a class is only a position, and later rows may have another number of them.
     multiple_choice: bool = False
+    # Where calibrators of these very rows leave work for each other, as the layer probe does for the curved one.
+    shared: dict[str, Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -120,9 +122,11 @@ class FittedCalibrator:
 _apply = jax.jit(FittedCalibrator.__call__)
 
 
-def fit_calibrator(calibrator: Calibrator, rows: LabelledEvidence, seed: int) -> FittedCalibrator:
+def fit_calibrator(
+    calibrator: Calibrator, rows: LabelledEvidence, seed: int, shared: dict[str, Any] | None = None
+) -> FittedCalibrator:
     evidence = with_features(rows.evidence, calibrator.features)
-    context = Context(seed, rows.groups, rows.signature.multiple_choice)
+    context = Context(seed, rows.groups, rows.signature.multiple_choice, shared)
     weights = calibrator.fit(evidence, rows.labels, context)
     require(isinstance(weights, dict), f"The calibrator {calibrator.name!r} should give a dict of arrays from `fit`.")
     return FittedCalibrator.checked(calibrator, weights)

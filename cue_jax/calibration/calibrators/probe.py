@@ -1,6 +1,7 @@
 """The layer probe as a calibrator. It reads the head's input, and the mean token state of each third of the layers."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
@@ -18,7 +19,7 @@ from cue_jax.functional.experts import Expert, apply_expert, fit_class_means, fi
 from cue_jax.functional.probe import apply_probe, stack_experts
 from cue_jax.models.cosine_head import MIN_ROWS_IN_MEAN, unrelated_rows
 from cue_jax.models.encoder import HEAD_INPUT
-from cue_jax.models.evidence import FEATURES, Evidence
+from cue_jax.models.evidence import FEATURES, Evidence, at_rows
 from cue_jax.models.links import SIGMOID, AnyArray, link_of
 
 _EXPERT_PRIOR = Prior(mean=0, deviation=2, spread=0.2)
@@ -59,7 +60,10 @@ class _Stretches(NamedTuple):
         return link_of(self.labels).indicators(self.labels, self.evidence.logits.shape[1])
 
     def feature(self, name: str) -> np.ndarray:
-        return self.evidence.features[name][self.rows]
+        return at_rows(self.evidence, self.rows).features[name]
+
+    def expert(self, name: str, frequencies: np.ndarray | None = None) -> Expert:
+        return fit_expert(self.logits, self.feature(name), self.targets, self.where, self.size, frequencies)
 
     def at(self, places: np.ndarray) -> "_Stretches":
         return self._replace(rows=self.rows[places], labels=self.labels[places], where=self.where[places])
@@ -76,11 +80,19 @@ class Probe(Calibrator):
     def fit(self, evidence: Evidence, labels: np.ndarray, context: Context) -> Weights:
         rows = _in_stretches(evidence, labels, context.groups)
         sample = np.sort(np.random.default_rng(context.seed).permutation(len(rows.where))[:_MOST_ROWS_TO_STACK])
-        experts = {}
+        shared = {} if context.shared is None else context.shared
+
+        def on_host(expert: Expert) -> Expert:
+            weights, scores = jax.device_get(expert)
+            return Expert(weights, scores[sample])
+
         with one_blas_thread():
             # One at a time, so that only one feature is copied and on the device.
-            for name, (weights, scores) in self._experts(rows, context.seed):
-                experts[name] = Expert(jax.device_get(weights), jax.device_get(scores)[sample])
+            if Probe.name not in shared:
+                shared[Probe.name] = {name: on_host(rows.expert(name)) for name in self.features}
+            experts = dict(shared[Probe.name])
+            for name, expert in self._further_experts(rows, experts, context.seed):
+                experts[name] = on_host(expert)
 
             rows = rows.at(sample)
             if link_of(labels) == SIGMOID:
@@ -101,11 +113,12 @@ class Probe(Calibrator):
         self, experts: Mapping[str, Expert], rows: _Stretches, labels: np.ndarray
     ) -> Weights:
         """No expert speaks for a class of one row, so such classes share a bias. Their rows have these labels."""
-        inputs, lone_logits = self._inputs(rows.evidence), rows.evidence.logits[rows.lone]
+        lone = at_rows(rows.evidence, rows.lone)
+        inputs, lone_logits = self._inputs(lone), lone.logits
         logits = np.concatenate([rows.logits, lone_logits])
         terms = {}
         for name, (weights, scores) in experts.items():
-            of_lone = apply_expert(weights, lone_logits, inputs[name][rows.lone])
+            of_lone = apply_expert(weights, lone_logits, inputs[name])
             terms[name] = Expert(weights, jnp.concatenate([scores, of_lone]))
 
         is_lone = jnp.zeros(logits.shape[1]).at[labels].set(1)
@@ -116,9 +129,10 @@ class Probe(Calibrator):
         weights["bias"] = weights["bias"] + weights.pop(f"{_LONE}.intercept")
         return weights
 
-    def _experts(self, rows: _Stretches, seed: int) -> Iterator[tuple[str, Expert]]:
-        for name in self.features:
-            yield name, fit_expert(rows.logits, rows.feature(name), rows.targets, rows.where, rows.size)
+    def _further_experts(
+        self, rows: _Stretches, linear: Mapping[str, Expert], seed: int
+    ) -> Iterator[tuple[str, Expert]]:
+        return iter(())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -132,20 +146,22 @@ class CurvedProbe(Probe):
         head_inputs = evidence.features[HEAD_INPUT]
         return {**evidence.features, _CURVED: head_inputs, _CLASS_MEANS: head_inputs}
 
-    def _experts(self, rows: _Stretches, seed: int) -> Iterator[tuple[str, Expert]]:
-        for name, expert in super()._experts(rows, seed):
-            yield name, expert
-            if name == HEAD_INPUT:
-                yield _CLASS_MEANS, fit_class_means(expert, rows.feature(name), rows.targets, rows.where, rows.size)
+    def _further_experts(
+        self, rows: _Stretches, linear: Mapping[str, Expert], seed: int
+    ) -> Iterator[tuple[str, Expert]]:
+        on_head = linear[HEAD_INPUT]
+        yield _CLASS_MEANS, fit_class_means(on_head, rows.feature(HEAD_INPUT), rows.targets, rows.where, rows.size)
 
-        width = rows.evidence.features[HEAD_INPUT].shape[-1]
+        width = len(on_head.weights["centre"])
         count = _FREQUENCIES_FOR_FEW_ROWS if len(rows.where) <= _FEW_ROWS else _FREQUENCIES
         shape = width, min(count, _MOST_FREQUENCIES_A_DIMENSION * width)
-        frequencies = np.random.default_rng(seed).standard_normal(shape, np.float32)
-        yield (
-            _CURVED,
-            fit_expert(rows.logits, rows.feature(HEAD_INPUT), rows.targets, rows.where, rows.size, frequencies),
-        )
+        yield _CURVED, rows.expert(HEAD_INPUT, _frequencies(shape, seed))
+
+
+@functools.lru_cache(1)
+def _frequencies(shape: tuple[int, int], seed: int) -> np.ndarray:
+    """Every fold takes the same millions of draws."""
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 def _stacked_by_label(experts: Mapping[str, Expert], rows: _Stretches) -> Weights:

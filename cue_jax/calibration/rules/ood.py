@@ -6,9 +6,8 @@ the head's input shows an odd meaning. Users see the score as "novelty", and a r
 https://arxiv.org/abs/1807.03888
 """
 
-import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import jax
@@ -21,12 +20,11 @@ from cue_jax.calibration.rules.base import Decisions, Request, Rule, ScoredRows,
 from cue_jax.data.groups import copies, count
 from cue_jax.data.partitions import cut
 from cue_jax.devices.mesh import one_blas_thread
-from cue_jax.devices.shapes import in_chunks
 from cue_jax.metrics.effective_size import Design
 from cue_jax.models.cosine_head import MIN_ROWS_IN_MEAN, unrelated_rows
 from cue_jax.models.encoder import HEAD_INPUT, LAYER_MEANS
-from cue_jax.models.evidence import FEATURES, Evidence, has_features, with_features
-from cue_jax.models.layers.parts import PRECISION
+from cue_jax.models.evidence import FEATURES, Evidence, at_rows, has_features, over_rows, with_features
+from cue_jax.models.layers.products import PRECISION
 from cue_jax.models.links import SIGMOID, SOFTMAX, AnyArray, Link
 from cue_jax.notices import Notice
 from cue_jax.records import OpenShare, Record
@@ -38,6 +36,8 @@ _MIN_ROWS = 5
 _SLIGHTLY_CLOSER = 1 - 1e-4
 # For unit vectors that do not vary at all.
 _MIN_VARIANCE = 1e-9
+# The rows that are in float64 at a time.
+_BLOCK = 4096
 
 
 class OODDetector(NamedTuple):
@@ -60,8 +60,8 @@ class OODDetector(NamedTuple):
 
     def distances(self, evidence: Evidence) -> np.ndarray:
         """The distances of any number of rows, in NumPy."""
-        gaussians = jax.device_put((self.mean, self.whitening, self.centres))
-        return in_chunks(functools.partial(_distance, *gaussians), with_features(evidence, FEATURES).features)
+        gaussians = self.mean, jnp.asarray(self.whitening), self.centres
+        return over_rows(lambda rows: _distance(*gaussians, rows.features), with_features(evidence, FEATURES))
 
     def scaled_on(self, held_out: Evidence) -> "OODDetector":
         """The detector, ready to score rows against these in-distribution ones."""
@@ -88,8 +88,9 @@ def fit_detector(fit_set: LabelledEvidence) -> OODDetector | None:
     else:
         classes = _without_small_classes(fit_set.evidence.logits[distinct].argmax(-1), fit_set.groups[distinct])
 
-    views = in_chunks(_views, with_features(fit_set.evidence, FEATURES).features)
-    gaussians = [_fit_gaussians(views.pop(0)[distinct], classes) for _ in _VIEW_WEIGHTS]  # Each is freed once used.
+    evidence = with_features(at_rows(fit_set.evidence, distinct), FEATURES)
+    # One at a time, as each takes as much memory as a feature.
+    gaussians = [_fit_gaussians(_in_view(evidence, view), classes) for view in range(len(_VIEW_WEIGHTS))]
     mean, whitening, centres = (np.stack(by_view).astype(np.float32) for by_view in zip(*gaussians, strict=True))
     return OODDetector(mean, whitening, centres, ordinary=None)
 
@@ -179,21 +180,39 @@ def _without_small_classes(predicted: np.ndarray, groups: np.ndarray) -> np.ndar
     return np.unique(merged, return_inverse=True)[1]
 
 
-def _fit_gaussians(points: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, the whitening and the centres in one view, with the shrunk covariance of Ledoit and Wolf (2004)."""
-    from sklearn.covariance import empirical_covariance, ledoit_wolf_shrinkage, shrunk_covariance
+def _in_view(evidence: Evidence, view: int) -> np.ndarray:
+    return over_rows(lambda rows: _views(rows.features)[view], evidence)
 
-    points = points.astype(float)
-    mean = points.mean(0)
-    centres = np.stack([points[classes == index].mean(0) for index in range(classes.max() + 1)])
-    points -= centres[classes]  # In place, as a copy of many rows takes gigabytes.
+
+def _fit_gaussians(points: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, the whitening and the centres in one view."""
+    mean = points.mean(0, float)
+    centres = np.stack([points[classes == index].mean(0, float) for index in range(classes.max() + 1)])
+    blocks = (slice(start, start + _BLOCK) for start in range(0, len(points), _BLOCK))
     with one_blas_thread():
-        # The steps of `ledoit_wolf`, without its copy of the points.
-        shrinkage = ledoit_wolf_shrinkage(points, assume_centered=True)
-        covariance = shrunk_covariance(empirical_covariance(points, assume_centered=True), shrinkage)
+        covariance = shrunk_covariance(points[block] - centres[classes[block]] for block in blocks)
         variances, axes = np.linalg.eigh(covariance)
     whitening = axes / np.sqrt(np.maximum(variances, _MIN_VARIANCE))
     return mean, whitening, (centres - mean) @ whitening
+
+
+def shrunk_covariance(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """The covariance of centred rows, drawn towards a multiple of the identity as by Ledoit and Wolf (2004).
+
+    It takes the rows in blocks. scikit-learn's needs them all at once in float64, which is gigabytes.
+    """
+    count, products, fourth_powers = 0, np.zeros(()), 0.0
+    for block in blocks:
+        count += len(block)
+        products = products + block.T @ block
+        fourth_powers += np.square(np.square(block).sum(-1)).sum()
+    sample = products / count
+    target = np.eye(len(sample)) * np.diag(sample).mean()
+    # The squared error that the sample's covariance is expected to have, and its squared distance from the target.
+    error = (fourth_powers / count - np.square(sample).sum()) / count
+    distance = np.square(sample - target).sum()
+    shrinkage = min(error / distance, 1) if distance else 0
+    return (1 - shrinkage) * sample + shrinkage * target
 
 
 @jax.jit

@@ -1,14 +1,14 @@
 """Attention within each text of a packed row."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cue_jax.models.layers.parts import PRECISION, WEIGHTS_MASK, Attention, Context, Outputs
+from cue_jax.models.layers.parts import WEIGHTS_MASK, Attention, Context, Outputs
+from cue_jax.models.layers.products import PRECISION, product
 
 # Longer rows are taken a block of queries at a time: all the weights of 8,192 tokens would fill 3 GB.
 _LONG_ROW = 512
@@ -29,25 +29,13 @@ def by_head(projected: Array, heads: int) -> Array:
     return projected.reshape(*projected.shape[:-1], heads, -1)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def float32_scores(pattern: str, left: Array, right: Array) -> Array:
-    """An einsum that is not rounded to its inputs' dtype, as the softmax would magnify that rounding."""
-    return jnp.einsum(pattern, left, right, precision=PRECISION, preferred_element_type=jnp.float32)
-
-
-@float32_scores.defjvp
-def _scores_jvp(pattern: str, inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    # JAX's rule would multiply by a float32 cotangent, which an accelerator does several times slower.
-    _, tangent = jax.jvp(functools.partial(jnp.einsum, pattern, precision=PRECISION), inputs, tangents)
-    return float32_scores(pattern, *inputs), tangent.astype(jnp.float32)
-
-
 def attend(
     queries: Float[Array, "rows queries heads depth"],
     keys: Float[Array, "rows length heads depth"],
     values: Float[Array, "rows length heads depth"],
     context: Context,
     *,
+    dtype: str,
     rate: float | None,
     scale: float,
     bias: Float[Array, "#rows heads queries length"] | None = None,
@@ -66,7 +54,7 @@ def attend(
             of_queries = cut_queries(context.at_queries(by_token), 1)[:, None, :, None]
             return of_queries - cut_keys(by_token, 1)[:, None, None, :]
 
-        scores = scale * float32_scores("rhqd,rhkd->rhqk", cut_queries(queries, 2), cut_keys(keys, 2))
+        scores = scale * product("rhqd,rhkd->rhqk", cut_queries(queries, 2), cut_keys(keys, 2), dtype)
         visible = query_minus_key(tokens.slots) == 0
         if reach is not None:
             visible = visible & (jnp.abs(query_minus_key(tokens.positions)) <= reach)
@@ -82,8 +70,8 @@ def attend(
             perturbation = jnp.einsum("rsq,rshk->rhqk", readers, watch.perturbation, precision=PRECISION)
             weights += jnp.where(visible, perturbation, 0)
 
-        weights = context.dropout(weights, rate, WEIGHTS_MASK).astype(values.dtype)
-        attended = jnp.matmul(weights, cut_keys(values, 2), precision=PRECISION)
+        weights = context.dropout(weights, rate, WEIGHTS_MASK)
+        attended = product("rhqk,rhkd->rhqd", weights, cut_keys(values, 2), dtype)
         return attended.swapaxes(1, 2), watched
 
     # A bias already holds a number for every pair, so blocks would save little.

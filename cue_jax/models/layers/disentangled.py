@@ -13,12 +13,11 @@ from jaxtyping import Array, Float
 
 from cue_jax.models.architecture import ACTIVATIONS, Architecture, LayerDesign
 from cue_jax.models.inputs import PADDING
-from cue_jax.models.layers.attention import by_head, float32_scores
+from cue_jax.models.layers.attention import by_head
 from cue_jax.models.layers.parts import (
     CONVOLUTION_MASK,
     DISTANCES_MASK,
     INITIALIZER,
-    PRECISION,
     Attention,
     Context,
     Outputs,
@@ -27,6 +26,7 @@ from cue_jax.models.layers.parts import (
     norm,
 )
 from cue_jax.models.layers.post_norm import PostNormLayer
+from cue_jax.models.layers.products import PRECISION, product
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ class DisentangledLayer(PostNormLayer):
             wanted = lax.slice_in_dim(order, longest - length, longest + length)
             contents = by_head(content(states), heads)
             positions = by_head(position(vectors[used])[wanted], heads)
-            return _by_other_token(float32_scores("rthd,ohd->rhto", contents, positions))
+            return _by_other_token(product("rthd,ohd->rhto", contents, positions, self.architecture.dtype))
 
         terms = []
         if design.content_to_position:

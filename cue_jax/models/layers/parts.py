@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from cue_jax.models.architecture import Architecture
 from cue_jax.models.inputs import Tokens
+from cue_jax.models.layers.products import PRECISION, bfloat16_dense
 
 # None turns dropout off.
 Key = PRNGKeyArray | None
@@ -21,8 +22,6 @@ Outputs = Float[Array, "rows queries width"]
 Attention = Float[Array, "rows slots heads length"]
 
 INITIALIZER = nnx.initializers.normal(0.02)
-# By default GPUs and TPUs round the inputs of a float32 product. bfloat16 is the way to ask for that.
-PRECISION = jax.lax.Precision.HIGHEST
 # Each dropout mask has a number of its own.
 EMBEDDING_SITE, POOL_SITE, SCORE_SITE, _FIRST_LAYER_SITE = range(4)
 # The numbers of the masks within a layer.
@@ -36,12 +35,12 @@ def norm(width: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.LayerNor
 
 
 def linear(inputs: int, outputs: int, architecture: Architecture, rngs: nnx.Rngs, *, bias: bool = True) -> nnx.Linear:
-    """A dense layer. Its product is in the compute dtype, and its weights stay in float32."""
+    """A dense layer. Its product is in the compute dtype, and its weights and outputs are float32."""
     return nnx.Linear(
         inputs,
         outputs,
         use_bias=bias,
-        dtype=architecture.dtype,
+        dot_general=jax.lax.dot_general if architecture.dtype == "float32" else bfloat16_dense,
         precision=PRECISION,
         kernel_init=INITIALIZER,
         rngs=rngs,

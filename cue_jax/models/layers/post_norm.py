@@ -61,6 +61,7 @@ class PostNormLayer(nnx.Module):
             by_head(self.key(states), settings.heads),
             by_head(self.value(states), settings.heads),
             context,
+            dtype=settings.dtype,
             rate=settings.attention_dropout,
             scale=self.scale,
             bias=self.position_bias(states, context),

@@ -62,6 +62,7 @@ class RotaryLayer(nnx.Module):
             _rotated(keys, positions, self.base, length),
             values,
             context,
+            dtype=settings.dtype,
             rate=settings.attention_dropout,
             scale=queries.shape[-1] ** -0.5,
             reach=self.reach,
@@ -89,4 +90,4 @@ def _rotated(
     cosine = jnp.asarray(np.cos(angles))[positions][:, :, None]
     sine = jnp.asarray(np.sin(angles))[positions][:, :, None]
     first, second = jnp.split(vectors, 2, -1)
-    return jnp.concatenate([first * cosine - second * sine, second * cosine + first * sine], -1).astype(vectors.dtype)
+    return jnp.concatenate([first * cosine - second * sine, second * cosine + first * sine], -1)

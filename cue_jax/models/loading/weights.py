@@ -77,6 +77,13 @@ def outline(checkpoint: Checkpoint, **options: Any) -> Classifier:
     return jax.tree.map(lambda leaf: leaf, _traced_outline(architecture, len(checkpoint.labels) or 1))
 
 
+def with_dtype(classifier: Classifier, dtype: str) -> Classifier:
+    """The same weights, with their matrix products in this dtype."""
+    architecture = dataclasses.replace(classifier.architecture, dtype=dtype)
+    structure = jax.tree.structure(_traced_outline(architecture, classifier.head.output.out_features))
+    return jax.tree.unflatten(structure, jax.tree.leaves(classifier))
+
+
 def named_tensors(classifier: Classifier, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """The weights under the checkpoint's names, and in its layout."""
     named = {}
