@@ -17,6 +17,7 @@ JOBS = {
     "plain_epoch": epochs.cross_entropy,
     "predict": side_by_side.predict,
     "serving": serving.serving,
+    "bfloat16": serving.bfloat16,
     "families": side_by_side.families,
     "long_text": side_by_side.long_text,
     "cue": side_by_side.cue,

@@ -88,9 +88,9 @@ def calibrate(bench: Bench) -> Outcome:
     runs: list[pathlib.Path] = []
     bench.run("inputs.fetch", name=SST2)
 
-    def calibrated() -> Sample:
+    def calibrated(*options: str) -> Sample:
         runs.append(bench.new_folder())
-        return bench.command("calibrate", "--model", SST2, "--data", data, "--out", runs[-1], cache=cache)
+        return bench.command("calibrate", "--model", SST2, "--data", data, "--out", runs[-1], *options, cache=cache)
 
     def predicted() -> Sample:
         return bench.command(
@@ -98,10 +98,21 @@ def calibrate(bench: Bench) -> Outcome:
         )
 
     sides = {"calibrate, first run": [calibrated()], "predict, first run": [predicted()]}
-    sides |= bench.in_turn({"calibrate, second run": calibrated, "predict, second run": predicted})
+    with_temperature = functools.partial(calibrated, "--calibrator", "temperature")
+    with_temperature()  # Compiles.
+    sides |= bench.in_turn(
+        {
+            "calibrate, second run": calibrated,
+            "calibrate, temperature, second run": with_temperature,
+            "predict, second run": predicted,
+        }
+    )
+    ufi = ("explain", "--model", runs[0], "--text", "Fine.", "--method", "ufi")
+    sides["explain --method ufi, which fits the plug-in"] = [bench.command(*ufi, cache=cache)]
     sample = bench.run("jax_side.explain", run=runs[0], table=bench.table("sst2", "dev.tsv"), dtype=bench.dtype)
     timings = whole_timings(sides) | part_timings([sample])
-    return {"timings": timings, "ratios": [("calibrate, second run", "predict, second run"), ("occlusion", "verified")]}
+    ratios = [(f"{name}, second run", "predict, second run") for name in ("calibrate", "calibrate, temperature")]
+    return {"timings": timings, "ratios": [*ratios, ("occlusion", "verified")]}
 
 
 def probe(bench: Bench) -> Outcome:

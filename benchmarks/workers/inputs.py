@@ -17,20 +17,23 @@ from cue_jax.data.examples import read_examples
 from cue_jax.data.read_options import ReadOptions
 from cue_jax.data.reading import open_table
 from cue_jax.data.tasks import TASKS
+from cue_jax.devices.precision import BFLOAT16, fastest_dtype
 from cue_jax.models.loading import weights
 from cue_jax.models.tokenizer import Tokenizer
 from cue_jax.prediction.predictor import Predictor
 
 
-def machine() -> dict[str, str]:
+def machine() -> dict[str, object]:
     """The processors, any accelerators, and the versions of the frameworks that are installed."""
     parts = [_processors()]
     if jax.default_backend() != "cpu":
         parts.append(f"{jax.device_count()} × {jax.devices()[0].device_kind}")
+    multiplies_bfloat16 = fastest_dtype() == BFLOAT16
+    parts.append("native bfloat16" if multiplies_bfloat16 else "no native bfloat16")
     for name in ("jax", "torch", "transformers"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             parts.append(f"{name} {importlib.metadata.version(name)}")
-    return {"description": ", ".join(parts)}
+    return {"description": ", ".join(parts), "multiplies_bfloat16": multiplies_bfloat16}
 
 
 def fetch(name: str) -> None:

@@ -37,12 +37,24 @@ def write_peers_graph(model: str, out: str) -> None:
     torch.onnx.export(network, (), out, kwargs=inputs, output_names=["logits"], dynamic_shapes=sizes)
 
 
-def serve(runtime: str, model: str, graph: str, table: str, times: int) -> Sample:
+def write_dynamic_int8(graph: str, out: str) -> None:
+    """Quantise a graph by the call that Optimum makes. Optimum itself needs an older transformers than ours."""
+    import onnx
+    from onnxruntime import quantization
+
+    model = onnx.load(graph)
+    del model.graph.value_info[:]  # The quantiser infers these again, and stops at any that differ.
+    quantization.quantize_dynamic(
+        model, out, per_channel=True, reduce_range=True, weight_type=quantization.QuantType.QInt8
+    )
+
+
+def serve(runtime: str, model: str, graph: str, table: str, times: int, dtype: str = "float32") -> Sample:
     texts = [text for (text,) in shared.read_table(table)[0]]
     if runtime == "cue_jax":
-        predict = _cue_jax(model)
+        predict = _cue_jax(model, dtype)
     else:
-        run = {"onnxruntime": _onnx_runtime, "openvino": _openvino, "torch": _torch}[runtime](model, graph)
+        run = {"onnxruntime": _onnx_runtime, "openvino": _openvino, "torch": _torch}[runtime](model, graph, dtype)
         candidates = {str(size): _sorted_by_length(model, run, size) for size in _BATCH_SIZES}
         calls = {size: functools.partial(candidate, texts[:256]) for size, candidate in candidates.items()}
         trial = shared.interleaved(calls, 1)
@@ -53,12 +65,12 @@ def serve(runtime: str, model: str, graph: str, table: str, times: int) -> Sampl
     return {"parts": parts | {"one text": [float(np.median(one))]}, "logits": logits[-1].tolist()}
 
 
-def _cue_jax(model: str) -> Predict:
+def _cue_jax(model: str, dtype: str) -> Predict:
     import cue_jax
     from cue_jax.cli.process import tune_process
 
     tune_process()
-    loaded = cue_jax.load(model)
+    loaded = cue_jax.load(model, dtype=dtype)
     return lambda texts: np.array([prediction.logits for prediction in loaded.predict(texts)])
 
 
@@ -86,7 +98,7 @@ def _sorted_by_length(model: str, run: Callable[[Inputs], np.ndarray], size: int
     return predict
 
 
-def _onnx_runtime(_: str, graph: str) -> Callable[[Inputs], np.ndarray]:
+def _onnx_runtime(_: str, graph: str, dtype: str) -> Callable[[Inputs], np.ndarray]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -97,24 +109,27 @@ def _onnx_runtime(_: str, graph: str) -> Callable[[Inputs], np.ndarray]:
     return lambda inputs: session.run(["logits"], {name: inputs[name] for name in names})[0]
 
 
-def _openvino(_: str, graph: str) -> Callable[[Inputs], np.ndarray]:
+def _openvino(_: str, graph: str, dtype: str) -> Callable[[Inputs], np.ndarray]:
     import openvino
 
     # By itself it would compute in bfloat16 wherever the processor has that.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_HYPER_THREADING": True}
+    settings = {
+        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[dtype],
+        "ENABLE_HYPER_THREADING": True,
+    }
     compiled = openvino.Core().compile_model(graph, "CPU", settings)
     names = [port.any_name for port in compiled.inputs]
     return lambda inputs: compiled({name: inputs[name] for name in names})[0]
 
 
-def _torch(model: str, _: str) -> Callable[[Inputs], np.ndarray]:
+def _torch(model: str, _: str, dtype: str) -> Callable[[Inputs], np.ndarray]:
     import torch
     import transformers
 
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(model, dtype=dtype).eval()
 
     @torch.inference_mode()
     def run(inputs: Inputs) -> np.ndarray:
-        return network(**{name: torch.from_numpy(inputs[name]) for name in _SINGLE_TEXT_FIELDS}).logits.numpy()
+        return network(**{name: torch.from_numpy(inputs[name]) for name in _SINGLE_TEXT_FIELDS}).logits.float().numpy()
 
     return run
