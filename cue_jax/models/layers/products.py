@@ -9,6 +9,7 @@ from jax import Array
 
 # By default GPUs and TPUs round the inputs of a float32 product. bfloat16 is the way to ask for that.
 PRECISION = jax.lax.Precision.HIGHEST
+_DENSE = "ti,io->to"
 
 
 def product(pattern: str, left: Array, right: Array, dtype: str) -> Array:
@@ -20,7 +21,7 @@ def product(pattern: str, left: Array, right: Array, dtype: str) -> Array:
 
 def bfloat16_dense(states: Array, kernel: Array, *_: Any, **__: Any) -> Array:
     """The product of a dense layer, in the form of `nnx.Linear`'s `dot_general`."""
-    outputs = _bfloat16_product("ti,io->to", states.reshape(-1, states.shape[-1]), kernel)
+    outputs = _bfloat16_product(_DENSE, states.reshape(-1, states.shape[-1]), kernel)
     return outputs.reshape(*states.shape[:-1], -1)
 
 
@@ -40,8 +41,11 @@ def _backward(pattern: str, inputs: tuple[Array, Array], cotangent: Array) -> tu
     left, right = inputs
     left_axes, right_axes, output_axes = pattern.replace("->", ",").split(",")
     by_left = _bfloat16_product(f"{output_axes},{right_axes}->{left_axes}", cotangent, right)
+    if pattern == _DENSE and jax.default_backend() == "cpu":
+        # XLA goes back to float32 unless the left operand is summed along its last axis, and would undo a plain `.T`.
+        left, left_axes = jax.lax.optimization_barrier(left.astype(jnp.bfloat16).T), left_axes[::-1]
     by_right = _bfloat16_product(f"{left_axes},{output_axes}->{right_axes}", left, cotangent)
-    return by_left.astype(left.dtype), by_right.astype(right.dtype)
+    return by_left.astype(inputs[0].dtype), by_right.astype(inputs[1].dtype)
 
 
 _bfloat16_product.defvjp(_forward, _backward)
