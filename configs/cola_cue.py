@@ -2,6 +2,7 @@
 
     python train.py --config configs/cola_cue.py
     python train.py --config configs/cola_cue.py:roberta
+    python train.py --config configs/cola_cue.py --data.train FILE --data.dev FILE --data.test FILE
 
 Published for BERT: accuracy 0.800, and ECE 0.0995 before CUE and 0.0677 after.
 """

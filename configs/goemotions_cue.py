@@ -2,6 +2,7 @@
 
     python train.py --config configs/goemotions_cue.py
     python train.py --config configs/goemotions_cue.py:roberta
+    python train.py --config configs/goemotions_cue.py --data.train FILE --data.dev FILE --data.test FILE
 
 Published for BERT: accuracy 0.627, and ECE 0.0537 before CUE and 0.0326 after.
 """

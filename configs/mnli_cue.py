@@ -2,6 +2,7 @@
 
     python train.py --config configs/mnli_cue.py
     python train.py --config configs/mnli_cue.py:roberta
+    python train.py --config configs/mnli_cue.py --data.train FILE --data.dev FILE --data.test FILE
 
 Published for BERT: accuracy 0.829, and ECE 0.0321 before CUE and 0.0262 after.
 """

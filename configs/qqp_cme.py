@@ -2,6 +2,7 @@
 
     python train.py --config configs/qqp_cme.py
     python train.py --config configs/qqp_cme.py:roberta
+    python train.py --config configs/qqp_cme.py --data.train FILE --data.dev FILE --data.test FILE --data.ood FILE
 
 TwitterPPDB, the out-of-domain split, is not on the hub: pass its test file with --data.ood.
 Published for BERT: accuracy 0.905 on QQP and 0.875 on TwitterPPDB.

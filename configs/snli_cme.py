@@ -2,6 +2,7 @@
 
     python train.py --config configs/snli_cme.py
     python train.py --config configs/snli_cme.py:roberta
+    python train.py --config configs/snli_cme.py --data.train FILE --data.dev FILE --data.test FILE --data.ood FILE
 
 Published for BERT: accuracy 0.902 on SNLI and 0.738 on MultiNLI.
 """

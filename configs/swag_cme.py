@@ -2,6 +2,7 @@
 
     python train.py --config configs/swag_cme.py
     python train.py --config configs/swag_cme.py:roberta
+    python train.py --config configs/swag_cme.py --data.train FILE --data.dev FILE --data.test FILE --data.ood FILE
 
 Published for BERT: accuracy 0.789 on SWAG and 0.348 on HellaSwag.
 """

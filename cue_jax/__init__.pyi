@@ -67,6 +67,7 @@ from .training.recipes import cme_recipe as cme_recipe
 from .training.recipes import cue_recipe as cue_recipe
 from .workflows.calibrate import calibrate as calibrate
 from .workflows.compare import compare as compare
+from .workflows.doctor import doctor as doctor
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.explain import explain as explain
 from .workflows.export import export as export

@@ -88,13 +88,13 @@ class Backbone:
         )
 
     def batch(
-        self, texts: Rows, labels: Sequence[int] | Sequence[Sequence[int]], *, length: int | None = None
+        self, texts: Rows, labels: Sequence[int] | Sequence[Sequence[float]], *, length: int | None = None
     ) -> Batch:
         """Tokenize rows as the input of `classifier` and of an objective, one text a row.
 
         Args:
             texts: The rows, none of them blank.
-            labels: Each row's class number or, with `multi_label`, a 0 or 1 for each label.
+            labels: Each row's class number, or its share of each class. With `multi_label`, a 0 or 1 for each label.
             length: Pad to this many tokens, so that a step compiles once.
 
         Returns:

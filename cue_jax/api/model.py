@@ -141,7 +141,7 @@ class Model:
                 plug-in, if the model has none. "attention" gives CME's attribution of the prediction to each word.
             shortlist: How many words "verified" deletes.
             alpha: How many latent dimensions UFI sums.
-            layer: UFI reads the token states after this many layers, by default all.
+            layer: UFI reads the token states after this many layers, by default all but the last.
             label: For a multi-label model: the label to explain, by default each row's most doubtful one.
             reading: Names a table's columns, if they are not the usual ones.
 
@@ -177,13 +177,14 @@ class Model:
         return self._predictor.network.head_inputs(texts_of(texts))
 
     def batch(
-        self, texts: Rows, labels: Sequence[int] | Sequence[Sequence[int]], *, length: int | None = None
+        self, texts: Rows, labels: Sequence[int] | Sequence[Sequence[float]], *, length: int | None = None
     ) -> Batch:
         """Tokenize rows as the input of `classifier` and of an objective, one text a row.
 
         Args:
             texts: The rows, none of them blank.
-            labels: Each row's class number or, for a multi-label model, a 0 or 1 for each label.
+            labels: Each row's class number, or its share of each class. For a multi-label model, a 0 or 1 for each
+                label.
             length: Pad to this many tokens. Batches of one size and length can be stacked for `jax.pmap`.
 
         Returns:
@@ -249,7 +250,7 @@ def texts_of(texts: Rows) -> list[Texts]:
 def padded_batch(predictor: Predictor, rows: Sequence[Texts], labels: Sequence[Any], length: int | None) -> Batch:
     """A batch for a training loop of the user's own, with one text a row."""
     require(len(rows) == len(labels), f"There are {len(rows)} texts and {len(labels)} labels.")
-    predictor.calibration.link.require_labels(np.asarray(labels), len(predictor.classes_for(rows[0])))
+    checked = predictor.calibration.link.checked_labels(np.asarray(labels), len(predictor.classes_for(rows[0])))
     tokenizer = predictor.network.tokenizer
     tokenized = tokenizer(rows)
     if truncated := int(tokenized.truncated.sum()):
@@ -265,4 +266,4 @@ def padded_batch(predictor: Predictor, rows: Sequence[Texts], labels: Sequence[A
     require(longest <= length, f"A text has {longest} tokens, more than the length of {length}.")
     sequences = np.arange(tokenized.lengths.size)
     layout = Layout(tokenized, sequences, sequences, Shape(len(sequences), length, 1))
-    return jax.device_put(layout.batch(np.asarray(labels), len(rows)))
+    return jax.device_put(layout.batch(checked, len(rows)))

@@ -9,7 +9,7 @@ import numpy as np
 from cue_jax.api.model import Model
 from cue_jax.errors import InputError, require
 from cue_jax.explanation.explanations import Explanations
-from cue_jax.metrics.reliability import Reliability
+from cue_jax.metrics.reliability import BINS, Reliability
 from cue_jax.models.links import require_one_label
 from cue_jax.records import Json
 from cue_jax.report import plots
@@ -55,8 +55,8 @@ class Results:
 def plot_reliability(probabilities: Any, labels: Any = None, *, ax: Any = None, name: str | None = None) -> Any:
     """Draw accuracy against confidence, to show whether 80% sure means 80% right.
 
-    Rows are grouped into ten bins of confidence, and a larger dot holds more rows. A dot below the diagonal is
-    overconfident.
+    Rows are grouped into ten bins of confidence, or as many as a run was measured with. A larger dot holds more rows,
+    and a dot below the diagonal is overconfident.
 
     Args:
         probabilities: Shape (rows, classes). Or a `Results`, for its test rows and the probabilities in use.
@@ -72,10 +72,11 @@ def plot_reliability(probabilities: Any, labels: Any = None, *, ax: Any = None, 
         >>> ax = cue_jax.plot_reliability([[0.9, 0.1], [0.3, 0.7]], [0, 0], name="My model")
         >>> ax.figure.savefig("reliability.png")
     """
+    count = probabilities._run_metrics.calibration.settings.bins if isinstance(probabilities, Results) else BINS
     probabilities, labels = _checked_rows(probabilities, labels)
     # In float32, so that a row is in the bin that its ECE counts it in.
     probabilities = probabilities.astype(np.float32)
-    bins = Reliability.of(probabilities.max(-1), probabilities.argmax(-1) == labels)
+    bins = Reliability.of(probabilities.max(-1), probabilities.argmax(-1) == labels, count)
     ax = ax or plots.new_axes()
     plots.draw_reliability(ax, bins, plots.lowest_confidence(probabilities.shape[1]), name)
     return ax

@@ -123,8 +123,8 @@ def measure(calibration: Calibration, outputs: Outputs, seed: int) -> SingleLabe
         },
     )
     if calibration.link == SIGMOID:
-        return _measure_multi_label(shared, outputs, seed)
-    return _measure_single_label(shared, outputs, seed)
+        return _measure_multi_label(shared, outputs, seed, calibration.settings.bins)
+    return _measure_single_label(shared, outputs, seed, calibration.settings.bins)
 
 
 def audited(
@@ -153,10 +153,10 @@ def other_limits(calibration: Calibration) -> list[Record]:
     return table
 
 
-def _measure_single_label(shared: SplitMetrics, outputs: Outputs, seed: int) -> SingleLabelSplit:
+def _measure_single_label(shared: SplitMetrics, outputs: Outputs, seed: int, bins: int) -> SingleLabelSplit:
     labels, groups, decisions = outputs.examples.labels, outputs.examples.groups, outputs.decisions
     raw_labels = SOFTMAX.predicted(probabilities_of(outputs.logits[RAW]))
-    methods = single_label.measure_methods(outputs.logits, labels, groups, seed)
+    methods = single_label.measure_methods(outputs.logits, labels, groups, seed, bins=bins)
     for name, logits in outputs.logits.items():
         methods[name] = methods[name].model_copy(update={"labels_kept": float(are_right(logits, raw_labels).mean())})
     return SingleLabelSplit(
@@ -167,11 +167,11 @@ def _measure_single_label(shared: SplitMetrics, outputs: Outputs, seed: int) -> 
     )
 
 
-def _measure_multi_label(shared: SplitMetrics, outputs: Outputs, seed: int) -> MultiLabelSplit:
+def _measure_multi_label(shared: SplitMetrics, outputs: Outputs, seed: int, bins: int) -> MultiLabelSplit:
     labels, groups, decisions = outputs.examples.labels, outputs.examples.groups, outputs.decisions
     raw_probabilities = probabilities_of(outputs.logits[RAW], SIGMOID)
     raw_labels = SIGMOID.predicted(raw_probabilities)
-    methods = multi_label.measure_methods(outputs.logits, labels, groups, seed)
+    methods = multi_label.measure_methods(outputs.logits, labels, groups, seed, bins=bins)
     for name, logits in outputs.logits.items():
         methods[name] = methods[name].model_copy(update={"labels_kept": float(are_right(logits, raw_labels).mean())})
     unsure = decisions["possible"] & ~decisions["yes"]
@@ -181,5 +181,7 @@ def _measure_multi_label(shared: SplitMetrics, outputs: Outputs, seed: int) -> M
         labels_a_row=float(labels.sum(-1).mean()),
         unsure_a_row=float(unsure.sum(-1).mean()),
         answered=float(1 - decisions["abstain"].mean()),
-        by_class=multi_label.measure_labels(decisions, raw_probabilities, labels, groups, outputs.examples.classes),
+        by_class=multi_label.measure_labels(
+            decisions, raw_probabilities, labels, groups, outputs.examples.classes, bins
+        ),
     )

@@ -50,7 +50,7 @@ _MIN_GAIN_ERRORS = 1.645
 _MIN_TIED_ROWS = 10
 _TIED_SHARE = 0.05
 _TIED_SHARE_FOR_TEMPERATURE = 0.01
-_RESERVED_NAMES = (AUTO, RAW, "ood_temperature", "mc_dropout", *PLUGINS)
+_RESERVED_NAMES = (AUTO, RAW, "plugin", "ood_temperature", "mc_dropout", *PLUGINS)
 
 
 class Candidates(NamedTuple):

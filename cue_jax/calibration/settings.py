@@ -8,6 +8,7 @@ import numpy as np
 from cue_jax.calibration.calibrators.base import Calibrator
 from cue_jax.data.labels import as_option, named_values
 from cue_jax.errors import require
+from cue_jax.metrics.reliability import BINS
 from cue_jax.spelling import flag
 
 # The name of no calibrator: it asks for a choice among them.
@@ -97,6 +98,8 @@ class Settings:
     guarantees: Guarantees = NO_GUARANTEES
     # Fixes the split and the folds.
     seed: int = 0
+    # Of the calibration errors that are reported for it.
+    bins: int = BINS
 
     def __post_init__(self) -> None:
         require(isinstance(self.seed, int | np.integer), f"{flag('--seed')} must be a whole number, not {self.seed!r}.")

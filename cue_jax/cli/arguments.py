@@ -204,7 +204,7 @@ class Explain:
     alpha: int = 10
     """How many latent dimensions UFI sums."""
     layer: int | None = None
-    """Whose token states UFI reads, from 0 for the embeddings. None: the last."""
+    """Whose token states UFI reads, from 0 for the embeddings. None: those that the last layer reads."""
     label: Text = None
     """For a multi-label model: the label to explain. Default: each row's label in most doubt."""
     faithfulness: bool = False

@@ -173,9 +173,9 @@ def _compare(given: arguments.Compare, shows: bool) -> None:
 
 def _doctor(given: arguments.Doctor, shows: bool) -> int:
     from cue_jax.cli.display import show_diagnosis
-    from cue_jax.workflows.doctor import doctor
+    from cue_jax.workflows.doctor import diagnose
 
-    diagnosis = doctor(out=given.out, json=given.json, distributed=given.hosts.distributed)
+    diagnosis = diagnose(out=given.out, json=given.json, distributed=given.hosts.distributed)
     if shows and given.json != "-":
         show_diagnosis(diagnosis)
     return 1 if diagnosis.failed else 0

@@ -15,6 +15,7 @@ from cue_jax.explanation.explanations import in_terminal
 from cue_jax.explanation.faithfulness import Faithfulness
 from cue_jax.metrics.intervals import Estimate
 from cue_jax.metrics.single_label import MethodMetrics
+from cue_jax.models.links import SOFTMAX
 from cue_jax.prediction.predictions import Prediction
 from cue_jax.records import Json
 from cue_jax.rendering import percent, printable
@@ -42,6 +43,7 @@ _CHECK_TITLES = {
     "bfloat16": "bfloat16 is close to it",
     "finetuning": "Fine-tuning learns",
     "plugin": "The plug-in learns",
+    "calibration": "Calibration matches float64",
     "resuming": "Resuming holds",
     "speed": "Speed of a training step",
 }
@@ -109,6 +111,9 @@ def _show_files(folder: str | None) -> None:
 
 def _show_methods(metrics: RunMetrics) -> None:
     glossary = glossary_of(metrics.calibration.link, zero_shot=metrics.calibration.zero_shot)
+    if metrics.calibration.plugin is not None and metrics.calibration.link == SOFTMAX:
+        # It is a column of the CUE paper's table, and what a plug-in sets out to raise.
+        glossary = glossary._replace(columns={**glossary.columns, "entropy": "Entropy"})
     for name, split in metrics.splits.items():
         rows = []
         for method, measured in split.methods.items():

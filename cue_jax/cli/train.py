@@ -29,7 +29,7 @@ class Choices:
     plugin: str | None = None
     """Replace the config's plug-in: cue, cue_released, bayesian or none."""
     calibrator: str | None = None
-    """Replace the config's calibrator: auto, temperature, matrix, probe, or the plug-in's name, such as cue.
+    """Replace the config's calibrator: auto, temperature, matrix, probe, curved, plugin or a plug-in's name.
     Only temperature is sure to change no label."""
 
 

@@ -114,6 +114,9 @@ def token_scores(
     assert predictor.calibration.plugin is not None
     plugin, weights = predictor.calibration.plugin
     latent, dimensions = over_rows(functools.partial(scored_dimensions, plugin, weights), evidence)
+    if layer is None:
+        # The states that the last layer reads, as in the paper's footnote 3.
+        layer = predictor.network.checkpoint.architecture.layers - 1
     scores = predictor.network.inference.by_token(
         _tokens, tokenized, (latent, dimensions), (weights["decoder"], np.int32(alpha)), layer=layer
     )
@@ -130,7 +133,7 @@ def scored_dimensions(plugin: Plugin, weights: Weights, evidence: Evidence) -> t
 
 
 def _tokens(
-    encoder: Encoder, tokens: Tokens, by_slot: tuple[Array, Array], shared: tuple[Array, int], *, layer: int | None
+    encoder: Encoder, tokens: Tokens, by_slot: tuple[Array, Array], shared: tuple[Array, int], *, layer: int
 ) -> Float[Array, "rows length"]:
     latent, dimensions = by_slot
     decoder, alpha = shared

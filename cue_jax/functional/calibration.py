@@ -35,7 +35,7 @@ def reliability_bins(
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         bins: B, the number of equal-width bins.
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
@@ -66,10 +66,11 @@ def expected_calibration_error(
     """How far confidence is from accuracy on average: the expected calibration error (ECE).
 
     Σ_b (n_b / n)·|accuracy_b − confidence_b| over `reliability_bins`, where bin b holds n_b of the n rows.
+    Where labels are distributions, a bin's accuracy is the mean share of its rows' predicted classes.
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         bins: B, the number of equal-width bins.
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
@@ -100,7 +101,7 @@ def maximum_calibration_error(
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         bins: B, the number of equal-width bins.
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
@@ -132,7 +133,7 @@ def classwise_calibration_error(
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         bins: B, the number of equal-width bins.
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
@@ -152,7 +153,7 @@ def classwise_calibration_error(
         probability, is_label = columns
         return _mean_gap(_equal_width_bins(rows, probability, is_label, bins))
 
-    return jax.lax.map(error_of_class, (rows.probabilities.T, rows.one_hot.T)).mean()
+    return jax.lax.map(error_of_class, (rows.probabilities.T, rows.targets.T)).mean()
 
 
 def equal_mass_calibration_error(
@@ -170,7 +171,7 @@ def equal_mass_calibration_error(
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         bins: B, the number of bins.
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.

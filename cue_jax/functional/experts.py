@@ -15,9 +15,9 @@ from jax.typing import ArrayLike
 
 from cue_jax.functional.masking import fill, floats, ratio, unit
 
-_PENALTIES = tuple(10 ** (power / 2) for power in range(-4, 5))
+PENALTIES = tuple(10 ** (power / 2) for power in range(-4, 5))
 # Each dimension is divided by its deviation plus this share of the mean one, so that a flat one is not blown up.
-_DEVIATION_FLOOR = 0.3
+DEVIATION_FLOOR = 0.3
 # The rows that are worked on at a time, which bounds the memory.
 _BLOCK = 2048
 
@@ -69,7 +69,7 @@ def fit_expert(
 
     centre = mean_of(lambda vectors: vectors)
     deviation = jnp.sqrt(mean_of(lambda vectors: jnp.square(vectors - centre[None, None])))
-    scale = ratio(1, deviation + _DEVIATION_FLOOR * deviation.mean())
+    scale = ratio(1, deviation + DEVIATION_FLOOR * deviation.mean())
     input_mean = mean_of(inputs_of)
     target_mean = fill(targets, where).sum((0, 1)) / (count * choices)
 
@@ -164,7 +164,7 @@ def _best_penalty(
     """
     count = jnp.maximum(rows.where.sum(), 1)
     choices = rows.values.shape[1]
-    inverses = 1 / (jnp.maximum(eigenvalues, 0)[None] + jnp.array(_PENALTIES, eigenvalues.dtype)[:, None])
+    inverses = 1 / (jnp.maximum(eigenvalues, 0)[None] + jnp.array(PENALTIES, eigenvalues.dtype)[:, None])
     kernels = inverses[..., None] * correlations[None]
 
     def left_out_errors(penalties: Array, block: _Rows) -> Array:
@@ -188,7 +188,7 @@ def _best_penalty(
         return by_row.reshape(len(where), len(penalties), choices, -1)
 
     def squared_errors(block: _Rows) -> Array:
-        errors = left_out_errors(jnp.arange(len(_PENALTIES)), block)
+        errors = left_out_errors(jnp.arange(len(PENALTIES)), block)
         return jnp.square(errors).sum((2, 3)).sum(0)
 
     best = _sum_over_blocks(squared_errors, rows).argmin()

@@ -55,6 +55,7 @@ class WeightedRows(NamedTuple):
     """Labelled predictions, in which a masked row is all zeros and has weight 0."""
 
     probabilities: Array
+    # Class numbers, of shape (rows,), or distributions, of shape (rows, classes).
     labels: Array
     weights: Array
 
@@ -64,11 +65,25 @@ class WeightedRows(NamedTuple):
 
     @property
     def correct(self) -> Array:
-        return (self.probabilities.argmax(-1) == self.labels).astype(self.weights.dtype)
+        """1 or 0 or, where labels are distributions, the share of the predicted class."""
+        predicted = self.probabilities.argmax(-1)
+        if self.labels.ndim == 2:
+            return jnp.take_along_axis(self.labels, predicted[:, None], -1)[:, 0]
+        return (predicted == self.labels).astype(self.weights.dtype)
 
     @property
-    def one_hot(self) -> Array:
+    def targets(self) -> Array:
+        """Each row's label as a distribution."""
+        if self.labels.ndim == 2:
+            return self.labels
         return jax.nn.one_hot(self.labels, self.probabilities.shape[-1], dtype=self.weights.dtype)
+
+    def at_label(self, values: Array) -> Array:
+        """Each row's value for its true class or, where labels are distributions, the expected one."""
+        if self.labels.ndim == 2:
+            # A logit of −∞ would give 0·∞.
+            return (self.labels * jnp.where(self.labels > 0, values, 0)).sum(-1)
+        return jnp.take_along_axis(values, self.labels[:, None], -1)[:, 0]
 
     def total(self, values: Array) -> Array:
         """The weighted sum over rows, in full precision on accelerators too."""
@@ -82,11 +97,35 @@ def as_rows(
     probabilities: ArrayLike, labels: ArrayLike, where: ArrayLike | None, weights: ArrayLike | None
 ) -> WeightedRows:
     probabilities, labels = floats(probabilities), jnp.asarray(labels)
-    if probabilities.ndim != 2 or labels.shape != probabilities.shape[:1]:
-        raise ValueError(f"Expected shapes (rows, classes) and (rows,), got {probabilities.shape} and {labels.shape}.")
-    weights = jnp.ones(labels.shape) if weights is None else jnp.asarray(weights)
+    require_labels(labels, probabilities.shape)
+    labels = fill(labels, where)
+    if labels.ndim == 2:
+        labels = labels.astype(probabilities.dtype)
+        labels = ratio(labels, labels.sum(-1, keepdims=True))
+    weights = jnp.ones(len(labels)) if weights is None else jnp.asarray(weights)
     return WeightedRows(
         probabilities=fill(probabilities, where),
-        labels=fill(labels, where),
+        labels=labels,
         weights=fill(weights.astype(probabilities.dtype), where),
     )
+
+
+def are_distributions(labels: ArrayLike) -> bool:
+    return jnp.ndim(labels) == 2 and jnp.issubdtype(jnp.result_type(labels), jnp.floating)
+
+
+def require_labels(labels: Array, shape: tuple[int, ...]) -> None:
+    """Refuse labels that are neither class numbers nor distributions for scores of this shape, or could be both."""
+    if len(shape) != 2 or labels.shape not in (shape[:1], shape) or labels.shape[1:] == (1,):
+        raise ValueError(
+            f"Expected shapes (rows, classes) and (rows,), or (rows, classes) for both, got {shape} and {labels.shape}."
+        )
+    if labels.ndim == 1 and jnp.issubdtype(labels.dtype, jnp.floating):
+        raise ValueError(
+            "Floats of shape (rows,) could be class numbers or one class's shares. Pass class numbers as integers, "
+            "and distributions in the shape (rows, classes)."
+        )
+    if labels.ndim == 2 and not are_distributions(labels):
+        raise ValueError(
+            "Whole numbers of shape (rows, classes) could be votes or several labels a row. Pass votes as floats."
+        )

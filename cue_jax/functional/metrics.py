@@ -2,6 +2,9 @@
 
 In every metric, rows where `where` is false are ignored, `weights` says how many times each row
 counts, and no rows at all give 0.
+
+A label may be a distribution over the classes, in floats, such as annotators' shares of votes. Each is divided by its
+sum. A metric then has the value that it would have if the row stood once for each class, with that share as its weight.
 """
 
 import math
@@ -19,11 +22,11 @@ def accuracy(
 ) -> Array:
     """The share of rows whose most probable class is the true one.
 
-    The mean of [argmax p = y].
+    The mean of [argmax p = y]. Where a label is a distribution, a row is right by the share of its predicted class.
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
 
@@ -50,7 +53,7 @@ def macro_f1(
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
 
@@ -65,8 +68,8 @@ def macro_f1(
     """
     rows = as_rows(probabilities, labels, where, weights)
     predicted = jax.nn.one_hot(rows.probabilities.argmax(-1), rows.probabilities.shape[-1])
-    mentions = rows.total(predicted + rows.one_hot)
-    true_positives = rows.total(predicted * rows.one_hot)
+    mentions = rows.total(predicted + rows.targets)
+    true_positives = rows.total(predicted * rows.targets)
     f1_by_class = ratio(2 * true_positives, mentions)
     return ratio(f1_by_class.sum(), (mentions > 0).sum())
 
@@ -81,7 +84,7 @@ def negative_log_likelihood(
 
     Args:
         logits: Shape (rows, classes). Log-probabilities are logits too.
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
 
@@ -94,9 +97,7 @@ def negative_log_likelihood(
         0.6931
     """
     rows = as_rows(logits, labels, where, weights)
-    log_probabilities = jax.nn.log_softmax(rows.probabilities)
-    gold = jnp.take_along_axis(log_probabilities, rows.labels[:, None], -1)
-    return rows.mean(-gold[:, 0])
+    return rows.mean(-rows.at_label(jax.nn.log_softmax(rows.probabilities)))
 
 
 def brier_score(
@@ -108,7 +109,7 @@ def brier_score(
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
 
@@ -121,7 +122,8 @@ def brier_score(
         0.125
     """
     rows = as_rows(probabilities, labels, where, weights)
-    return rows.mean(jnp.square(rows.probabilities - rows.one_hot).sum(-1))
+    # The second term is the variance among a distribution's votes, and is 0 for a class number.
+    return rows.mean((jnp.square(rows.probabilities - rows.targets) + rows.targets * (1 - rows.targets)).sum(-1))
 
 
 def entropy(probabilities: ArrayLike, *, normalize: bool = False, where: ArrayLike | None = None) -> Array:

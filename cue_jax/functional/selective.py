@@ -22,7 +22,7 @@ def area_under_risk_coverage(
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
 
@@ -51,7 +51,7 @@ def error_detection_auroc(
 
     Args:
         probabilities: Shape (rows, classes).
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         where: Shape (rows,). Rows where it is false are ignored.
         weights: Shape (rows,). How many times each row counts.
 

@@ -24,7 +24,7 @@ def search_temperature(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike
 
     Args:
         logits: Shape (rows, classes). Use rows that the model was not trained on.
-        labels: Shape (rows,). Each row's true class y, as an index.
+        labels: Each row's true class y as an index, of shape (rows,), or its distribution, of shape (rows, classes).
         where: Shape (rows,). Rows where it is false are ignored.
 
     Returns:
@@ -38,7 +38,7 @@ def search_temperature(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike
     """
     rows = as_rows(logits, labels, where, None)
     logits = jax.lax.stop_gradient(rows.probabilities)
-    over_gold = logits - jnp.take_along_axis(logits, rows.labels[:, None], -1)
+    over_gold = logits - rows.at_label(logits)[:, None]
     over_gold = jnp.maximum(over_gold, jnp.finfo(logits.dtype).min)  # A logit of −∞ would give 0·∞.
 
     def bisect(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -51,4 +51,4 @@ def search_temperature(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike
         return low, high
 
     step, _ = jax.lax.fori_loop(0, _STEPS.bit_length(), bisect, (jnp.int32(1), jnp.int32(_STEPS)))
-    return jnp.where(jnp.any(over_gold != 0), step / _STEPS_PER_UNIT, 1.0)
+    return jnp.where(jnp.any(logits != logits[:, :1]), step / _STEPS_PER_UNIT, 1.0)

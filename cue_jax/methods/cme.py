@@ -5,7 +5,7 @@ Li et al., 2022: https://arxiv.org/abs/2211.03041
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,8 @@ ExampleAttention = Float[Array, "examples heads length"]
 class ConfidenceHinge(Objective):
     """Cross-entropy, plus a penalty when a wrong row is more confident than a right one."""
 
+    pairs_rows: ClassVar[bool] = True
+
     weight: float = 0.05
     """λ, the weight of the hinge. The hinge is a sum, so it grows with the square of the batch size."""
 
@@ -38,11 +40,15 @@ class ConfidenceHinge(Objective):
 
     def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
         require_serves(self, classifier.architecture.link, "objective")
+        require(batch.gold.ndim == 1, "Labels of shape (rows, classes) have to be floats, as they are distributions.")
         logits, scores = self.scores(classifier, batch, key, axis_name)
+        targets = self.targets(batch.labels, logits.shape[-1])
         # Pairs span the whole batch, whichever device holds each row.
-        all_logits, scores, labels, where = gathered((logits, scores, batch.labels, batch.where), axis_name)
-        nll = cross_entropy(all_logits, self.targets(labels, all_logits.shape[-1]), where)
-        hinge = self.weight * pairwise_hinge(scores, all_logits.argmax(-1) == labels, where=where)
+        all_logits, scores, targets, gold, where = gathered(
+            (logits, scores, targets, batch.gold, batch.where), axis_name
+        )
+        nll = cross_entropy(all_logits, targets, where)
+        hinge = self.weight * pairwise_hinge(scores, all_logits.argmax(-1) == gold, where=where)
         return Loss(nll + hinge, {"cross_entropy": nll, "hinge": hinge}, logits)
 
     def scores(
@@ -111,7 +117,7 @@ class CME(ConfidenceHinge):
     def _gradient_by_logits(self, logits: Logits, batch: Batch, axis_name: str | None) -> Logits:
         """The gradient by the logits of what is explained: the gold logit, or the batch's mean loss."""
         if not self.released:
-            return jax.nn.one_hot(batch.labels, logits.shape[-1])
+            return jax.nn.one_hot(batch.gold, logits.shape[-1])
         targets = self.targets(batch.labels, logits.shape[-1])
         errors = jax.nn.softmax(logits) * targets.sum(-1, keepdims=True) - targets
         return ratio(errors, gathered(batch.where, axis_name).sum())

@@ -99,6 +99,9 @@ class CUE(Autoencoder):
     """γ₃, the reward for entropy. None: γ₂·(T − 1), from the fitted temperature T."""
     noise: float = 0.1
     """z's standard deviation at the start of training."""
+    random_start: bool = False
+    """Start from random weights, and not from the features' singular vectors. Those are orthogonal already, so an
+    ablation of that term needs this."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,8 +118,13 @@ class CUE(Autoencoder):
 
     def init(self, features: Features, key: Array, head: Head) -> Weights:
         decoder = principal_directions(features, self.latent)
+        encoder = decoder.T
+        if self.random_start:
+            xavier = jax.nn.initializers.xavier_uniform()
+            encoder_key, decoder_key = jax.random.split(key)
+            encoder, decoder = xavier(encoder_key, encoder.shape), xavier(decoder_key, decoder.shape)
         return {
-            "mean.kernel": decoder.T,
+            "mean.kernel": encoder,
             "mean.bias": jnp.zeros(len(decoder)),
             "log_variance.kernel": jnp.zeros_like(decoder.T),
             "log_variance.bias": jnp.full(len(decoder), 2 * jnp.log(self.noise), jnp.float32),

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import tyro
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from cue_jax.functional.masking import masked_mean
+from cue_jax.errors import require
+from cue_jax.functional.masking import are_distributions, masked_mean
 from cue_jax.methods.step import Loss, overall_mean, require_setting
 from cue_jax.models.classifier import Classifier, Logits
 from cue_jax.models.inputs import Batch
@@ -25,6 +26,8 @@ class Objective(abc.ABC):
 
     # Whether it also serves a head of independent labels, whose loss is `classifier.architecture.link.loss`.
     multi_label: ClassVar[bool] = False
+    # Whether it compares the rows of a batch, which `train` then fills with rows of similar lengths.
+    pairs_rows: ClassVar[bool] = False
 
     label_smoothing: float = 0.0
     """The share of the target that is spread over the other classes."""
@@ -41,11 +44,15 @@ class Objective(abc.ABC):
     def __call__(self, classifier: Classifier, batch: Batch, key: Key, *, axis_name: str | None = None) -> Loss:
         """The batch's loss. Without a key there is no dropout."""
 
-    def targets(self, labels: Int[Array, "examples *labels"], classes: int) -> Float[Array, "examples ..."]:
+    def targets(self, labels: Shaped[Array, "examples *labels"], classes: int) -> Float[Array, "examples ..."]:
         """The gold distribution of each example, times its class's weight if the config gives any.
 
         Independent labels each get one, over no and yes.
         """
+        if are_distributions(labels):
+            require(labels.shape[1] == classes, f"A label that is a distribution needs {classes} shares.")
+            # A class's target, weighted by its share.
+            return jnp.matmul(labels, self.targets(jnp.arange(classes), classes), precision="highest")
         link = link_of(labels)
         require_serves(self, link, "objective")
         classes = link.questions(np.zeros((1, classes))).shape[-1]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cue_jax.metrics.intervals import Bootstrap, Difference, Interval, rate_interval
-from cue_jax.metrics.reliability import Reliability
+from cue_jax.metrics.reliability import BINS, Reliability
 from cue_jax.metrics.single_label import BASELINE, MethodMetrics, mean_or_none
 from cue_jax.models.links import SIGMOID, probabilities_of
 from cue_jax.records import Record
@@ -47,7 +47,12 @@ class LabelMetrics(Record):
 
 
 def measure_methods(
-    logits: Mapping[str, np.ndarray], labels: np.ndarray, groups: np.ndarray, seed: int, baseline: str = BASELINE
+    logits: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    seed: int,
+    baseline: str = BASELINE,
+    bins: int = BINS,
 ) -> dict[str, Metrics]:
     """The metrics of each method's logits, with their intervals and their paired differences from the `baseline`."""
     statistics = {method: _row_statistics(values, labels) for method, values in logits.items()}
@@ -67,7 +72,7 @@ def measure_methods(
     measured = {}
     for method, values in logits.items():
         probabilities = probabilities_of(values, SIGMOID)
-        reliability = Reliability.of(probabilities.ravel(), labels.ravel())
+        reliability = Reliability.of(probabilities.ravel(), labels.ravel(), bins)
         fields = {
             "labels_a_row": float(probabilities.sum(-1).mean()),
             "ece": reliability.ece,
@@ -86,6 +91,7 @@ def measure_labels(
     labels: np.ndarray,
     groups: np.ndarray,
     classes: Sequence[str],
+    bins: int = BINS,
 ) -> dict[str, LabelMetrics]:
     measured = {}
     for label, name in enumerate(classes):
@@ -105,10 +111,10 @@ def measure_labels(
             f1=float(2 * (true & likely).sum() / max(true.sum() + likely.sum(), 1)),
             nll=float(-np.log(np.maximum(of_truth, np.finfo(float).eps)).mean()),
             brier=float(np.square(probabilities - true).mean()),
-            ece=Reliability.of(probabilities, true).ece,
+            ece=Reliability.of(probabilities, true, bins).ece,
             reliability=Reliability.of(probabilities, true, _BINS_OF_A_LABEL),
             raw_expected=float(raw.sum()),
-            raw_ece=Reliability.of(raw, true).ece,
+            raw_ece=Reliability.of(raw, true, bins).ece,
             yeses=int(yes.sum()),
             error=mean_or_none(~true[yes]),
             error_interval=rate_interval(yes & ~true, yes, groups),

@@ -69,16 +69,20 @@ def bin_numbers(probabilities: np.ndarray, bins: int = BINS) -> np.ndarray:
 
 
 def calibration_intervals(
-    probabilities: np.ndarray, labels: np.ndarray, estimates: Mapping[str, float], design_effect: float = 1
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    estimates: Mapping[str, float],
+    design_effect: float = 1,
+    bins: int = BINS,
 ) -> dict[str, Interval]:
     """The interval around the estimate of each of the `CALIBRATION_ERRORS`. Groups widen it by their effect."""
     rows = len(labels)
     confidence = probabilities.max(-1)
     correct = probabilities.argmax(-1) == labels
-    equal_width = _Forecasts(confidence, correct, bin_numbers(confidence))
-    equal_mass = equal_width._replace(bins=BINS * np.searchsorted(np.sort(confidence), confidence) // rows)
+    equal_width = _Forecasts(confidence, correct, bin_numbers(confidence, bins))
+    equal_mass = equal_width._replace(bins=bins * np.searchsorted(np.sort(confidence), confidence) // rows)
     by_class = (
-        _Forecasts(column, labels == label, bin_numbers(column)) for label, column in enumerate(probabilities.T)
+        _Forecasts(column, labels == label, bin_numbers(column, bins)) for label, column in enumerate(probabilities.T)
     )
     return {
         "ece": _mean_gap_interval(estimates["ece"], [equal_width], rows, design_effect),

@@ -13,7 +13,7 @@ from cue_jax.functional import calibration, metrics, selective
 from cue_jax.functional.masking import as_rows
 from cue_jax.metrics.effective_size import design_effect
 from cue_jax.metrics.intervals import Bootstrap, Difference, Interval, rate_interval, share_interval
-from cue_jax.metrics.reliability import CALIBRATION_ERRORS, Reliability, calibration_intervals
+from cue_jax.metrics.reliability import BINS, CALIBRATION_ERRORS, Reliability, calibration_intervals
 from cue_jax.models.links import probabilities_of
 from cue_jax.records import Record
 
@@ -23,13 +23,15 @@ BASELINE = "temperature"
 _OF_PROBABILITIES = {
     "accuracy": metrics.accuracy,
     "macro_f1": metrics.macro_f1,
-    "ece": calibration.expected_calibration_error,
     "brier": metrics.brier_score,
+    "aurc": selective.area_under_risk_coverage,
+    "auroc": selective.error_detection_auroc,
+}
+_OF_BINS = {
+    "ece": calibration.expected_calibration_error,
     "equal_mass_ece": calibration.equal_mass_calibration_error,
     "classwise_ece": calibration.classwise_calibration_error,
     "mce": calibration.maximum_calibration_error,
-    "aurc": selective.area_under_risk_coverage,
-    "auroc": selective.error_detection_auroc,
 }
 _FEW_CLASSES = 20
 # Every other metric is at most 1.
@@ -85,24 +87,29 @@ class ClassMetrics(Record):
     error_interval: Interval
 
 
-def point_estimates(logits: np.ndarray, labels: np.ndarray, *, copies: int = 1) -> dict[str, float]:
+def point_estimates(logits: np.ndarray, labels: np.ndarray, bins: int = BINS, *, copies: int = 1) -> dict[str, float]:
     """Each metric by name. `copies` only sets the compiled shape."""
-    measured = _weighted_metrics(logits, labels, np.ones((copies, len(labels)), np.float32))
+    measured = _weighted_metrics(logits, labels, np.ones((copies, len(labels)), np.float32), bins)
     return {name: float(values[0]) for name, values in measured.items()}
 
 
-def top_label_reliability(logits: np.ndarray, labels: np.ndarray) -> Reliability:
+def top_label_reliability(logits: np.ndarray, labels: np.ndarray, bins: int = BINS) -> Reliability:
     # In float32, so that a row is in the bin that its ECE counts it in.
     probabilities = probabilities_of(logits).astype(np.float32)
-    return Reliability.of(probabilities.max(-1), probabilities.argmax(-1) == labels)
+    return Reliability.of(probabilities.max(-1), probabilities.argmax(-1) == labels, bins)
 
 
 def measure_methods(
-    logits: Mapping[str, np.ndarray], labels: np.ndarray, groups: np.ndarray, seed: int, baseline: str = BASELINE
+    logits: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    seed: int,
+    baseline: str = BASELINE,
+    bins: int = BINS,
 ) -> dict[str, Metrics]:
     """The metrics of each method's logits, with their intervals and their paired differences from the `baseline`."""
     bootstrap = Bootstrap(groups, seed)
-    estimates, resampled = _estimates_and_resamples(logits, labels, bootstrap)
+    estimates, resampled = _estimates_and_resamples(logits, labels, bootstrap, bins)
     intervals, design_effects = {}, {}
     for method, values in logits.items():
         right = values.argmax(-1) == labels
@@ -110,7 +117,9 @@ def measure_methods(
         intervals[method] = _bootstrap_intervals(estimates[method], resampled[method], bootstrap)
         intervals[method]["accuracy"] = share_interval(right, groups)
         probabilities = probabilities_of(values)
-        intervals[method] |= calibration_intervals(probabilities, labels, estimates[method], design_effects[method])
+        intervals[method] |= calibration_intervals(
+            probabilities, labels, estimates[method], design_effects[method], bins
+        )
 
     def difference(method: str, name: str) -> Difference:
         estimate = estimates[method][name] - estimates[baseline][name]
@@ -127,7 +136,7 @@ def measure_methods(
 
     measured = {}
     for method in logits:
-        reliability = top_label_reliability(logits[method], labels)
+        reliability = top_label_reliability(logits[method], labels, bins)
         fields = {
             "intervals": intervals[method],
             "reliability": reliability,
@@ -175,7 +184,7 @@ def mean_or_none(values: np.ndarray) -> float | None:
 
 
 def _estimates_and_resamples(
-    logits: Mapping[str, np.ndarray], labels: np.ndarray, bootstrap: Bootstrap
+    logits: Mapping[str, np.ndarray], labels: np.ndarray, bootstrap: Bootstrap, bins: int
 ) -> tuple[dict[str, dict[str, float]], dict[str, dict[str, np.ndarray]]]:
     """Each metric on the rows, and on each resample of them, by method."""
     sample = bootstrap.rows
@@ -187,12 +196,12 @@ def _estimates_and_resamples(
     batches: dict[str, list[dict[str, np.ndarray]]] = {method: [] for method in logits}
     for counts in bootstrap.counts():
         for method, values in logits.items():
-            batches[method].append(_weighted_metrics(values[sample], labels[sample], counts, skipped))
+            batches[method].append(_weighted_metrics(values[sample], labels[sample], counts, bins, skipped))
     resampled = {method: jax.tree.map(lambda *parts: np.concatenate(parts), *batches[method]) for method in logits}
 
     shares_compiled_code = len(sample) == len(labels) and not skipped
     copies = len(counts) if shares_compiled_code else 1
-    estimates = {method: point_estimates(values, labels, copies=copies) for method, values in logits.items()}
+    estimates = {method: point_estimates(values, labels, bins, copies=copies) for method, values in logits.items()}
     for by_name in estimates.values():
         if by_name["accuracy"] in (0, 1):
             del by_name["auroc"]
@@ -211,18 +220,20 @@ def _bootstrap_intervals(
 
 
 def _weighted_metrics(
-    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, skipped: tuple[str, ...] = ()
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, bins: int, skipped: tuple[str, ...] = ()
 ) -> dict[str, np.ndarray]:
     # Rows of weight 0 round the size up, so that sets of similar size share a compiled function.
     size = max(1 << (len(labels) - 1).bit_length(), 256)
     logits = padded(logits.astype(np.float32), size)
     labels = padded(labels.astype(np.int32), size)
     weights = padded(weights.T, size).T
-    return jax.device_get(_compiled_metrics(logits, labels, weights, skipped))
+    return jax.device_get(_compiled_metrics(logits, labels, weights, bins, skipped))
 
 
-@functools.partial(jax.jit, static_argnames="skipped")
-def _compiled_metrics(logits: Array, labels: Array, weights: Array, skipped: tuple[str, ...]) -> dict[str, Array]:
+@functools.partial(jax.jit, static_argnames=("bins", "skipped"))
+def _compiled_metrics(
+    logits: Array, labels: Array, weights: Array, bins: int, skipped: tuple[str, ...]
+) -> dict[str, Array]:
     """Each metric for each row of `weights`. What does not depend on them, such as sorting, is done once."""
     probabilities = jax.nn.softmax(logits)
 
@@ -230,6 +241,7 @@ def _compiled_metrics(logits: Array, labels: Array, weights: Array, skipped: tup
         rows = as_rows(probabilities, labels, None, weights)
         return {
             **{name: metric(probabilities, labels, weights=weights) for name, metric in _OF_PROBABILITIES.items()},
+            **{name: metric(probabilities, labels, bins=bins, weights=weights) for name, metric in _OF_BINS.items()},
             "nll": metrics.negative_log_likelihood(logits, labels, weights=weights),
             "entropy": rows.mean(metrics.entropy(probabilities, normalize=True)),
             "confidence": rows.mean(rows.confidence),

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from cue_jax.functional.masking import are_distributions
+
 # One text, a pair, or a context and then two or more choices.
 Texts = tuple[str, ...]
 
@@ -63,17 +65,22 @@ class Batch(NamedTuple):
     tokens: Tokens
     # Each example's texts, as row · slots + slot.
     places: Int[Array, "examples choices"]
-    # Class numbers or, for a multi-label model, a 0 or 1 for each label.
-    labels: Int[Array, "examples *labels"]
+    # Class numbers, or distributions over the classes in floats. For a multi-label model, a 0 or 1 for each label.
+    labels: Shaped[Array, "examples *labels"]
     # False for the examples that pad the batch.
     where: Bool[Array, " examples"]
     # What the objective wrote down about each example before training, if anything.
     notes: Shaped[Array, "examples ..."] | None = None
+
+    @property
+    def gold(self) -> Int[Array, " examples"]:
+        """Each example's class or, where labels are distributions, the one with the largest share."""
+        return self.labels.argmax(-1) if are_distributions(self.labels) else self.labels
 
     def by_example(self, values: Shaped[Array, "rows slots ..."]) -> Shaped[Array, "examples choices ..."]:
         return values.reshape(-1, *values.shape[2:])[self.places]
 
     def of_gold(self, values: Float[Array, "rows slots ..."]) -> Float[Array, "examples ..."]:
         """The values of each example's text or, in multiple choice, of its gold choice."""
-        choice = jnp.minimum(self.labels, self.places.shape[1] - 1)
+        choice = jnp.minimum(self.gold, self.places.shape[1] - 1)
         return self.by_example(values)[jnp.arange(len(choice)), choice]

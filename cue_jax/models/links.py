@@ -60,7 +60,8 @@ class Link(abc.ABC):
         """Whether each row has each class."""
 
     @abc.abstractmethod
-    def require_labels(self, labels: np.ndarray, classes: int) -> None: ...
+    def checked_labels(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        """A user's labels, in the dtype that tells an objective how to read them."""
 
     @abc.abstractmethod
     def renumbered(self, labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
@@ -101,6 +102,11 @@ class Link(abc.ABC):
     def loss(self, logits: jax.Array, targets: jax.Array, where: jax.Array) -> jax.Array:
         """The mean cross-entropy of a question. `targets` gives each option's share."""
         questions = self.questions(logits)
+        require(
+            targets.size == questions.size,
+            "Labels of shape (rows, classes) are floats for a model that picks one class, where they are "
+            "distributions, and integers for a multi-label model.",
+        )
         return masked_mean(optax.softmax_cross_entropy(questions, targets.reshape(questions.shape)), where)
 
     def log_losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -144,9 +150,14 @@ class Softmax(Link):
     def indicators(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return labels[:, None] == np.arange(classes)
 
-    def require_labels(self, labels: np.ndarray, classes: int) -> None:
+    def checked_labels(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        if labels.ndim == 2 and labels.dtype.kind in "biuf":
+            are_shares = labels.shape[1] == classes and (labels >= 0).all() and np.allclose(labels.sum(-1), 1, 0, 0.02)
+            require(are_shares, f"A label that is a distribution needs {classes} shares that add up to 1.")
+            return (labels / labels.sum(-1, keepdims=True)).astype(np.float32)
         are_numbers = labels.ndim == 1 and np.isin(labels, range(classes)).all()
         require(are_numbers, f"Labels are class numbers from 0 to {classes - 1}.")
+        return labels.astype(np.int32)
 
     def renumbered(self, labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         return numbers[labels]
@@ -201,9 +212,10 @@ class Sigmoid(Link):
     def indicators(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return labels.astype(bool)
 
-    def require_labels(self, labels: np.ndarray, classes: int) -> None:
+    def checked_labels(self, labels: np.ndarray, classes: int) -> np.ndarray:
         are_flags = labels.shape[1:] == (classes,) and np.isin(labels, (0, 1)).all()
         require(are_flags, f"Each row needs a 0 or 1 for each of the model's {classes} labels.")
+        return labels.astype(np.int32)
 
     def renumbered(self, labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         return labels[:, np.argsort(numbers)]

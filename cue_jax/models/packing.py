@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from cue_jax.devices.shapes import counted_within, next_power_of_two, padded, round_up
+from cue_jax.functional.masking import are_distributions
 from cue_jax.models.inputs import PADDING, Batch, Tokens
 from cue_jax.models.tokenizer import Tokenized
 
@@ -97,7 +98,8 @@ class Layout:
         """The sequences as `len(labels)` examples, padded to `size`."""
         places = self.places.reshape(len(labels), self.tokenized.choices).astype(np.int32)
         where = np.ones(len(labels), bool)
-        by_example = (places, labels.astype(np.int32), where, notes)
+        labels = labels.astype(np.float32 if are_distributions(labels) else np.int32)
+        by_example = (places, labels, where, notes)
         return Batch(self.tokens(), *jax.tree.map(lambda values: padded(values, size), by_example))
 
     @functools.cached_property

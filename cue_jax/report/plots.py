@@ -165,7 +165,7 @@ def reliability_side_by_side(title: str, panels: Mapping[str, Series]) -> bytes:
     figure, cells = _grid(len(panels), (2.9, 3.1), title)
     first_filled = min(np.flatnonzero(bins["count"])[0] for bins in panels.values())
     for cell, (name, bins) in zip(cells, panels.items(), strict=True):
-        top, _ = _draw_with_counts(cell, Reliability.model_validate(bins), first_filled / 10)
+        top, _ = _draw_with_counts(cell, Reliability.model_validate(bins), first_filled / len(bins["count"]))
         top.set_title(printable(name), fontsize=9.5)
     return _encoded(figure, "png")
 

@@ -90,7 +90,7 @@ def of_settings(settings: Settings, data: str) -> Identity:
 
 def of_calibration(calibration: Json) -> str:
     """The hash of a calibration, as it is stored. What its seed and dtype decided is in its other fields."""
-    return digest({key: value for key, value in calibration.items() if key not in ("seed", "dtype")})
+    return digest({key: value for key, value in calibration.items() if key not in ("seed", "dtype", "bins")})
 
 
 def of_kept_rows(checksum: str) -> str:

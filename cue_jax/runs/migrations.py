@@ -38,6 +38,9 @@ _ADDED_TO_CONFIG = {
     "multi_label": False,
     "cosine_head": False,
     "min_steps": 0,
+    "batches": "auto",
+    "bins": 10,
+    "cautious_temperature": True,
 }
 
 RULE_KINDS_OF_FORMAT_4 = {
@@ -79,6 +82,8 @@ class Conventions:
     finds_near_copies: bool = True
     # If not, the dev rows are always split into a fit set and a calibration set.
     cross_fits: bool = True
+    # If not, CME's batches hold all lengths, ECE has ten bins, and the papers' recipes choose a calibrator.
+    follows_papers: bool = True
 
 
 CURRENT = Conventions()
@@ -95,6 +100,7 @@ def conventions_in(version: int) -> Conventions:
         records_files=version >= 5,
         finds_near_copies=version >= 5,
         cross_fits=version >= 5,
+        follows_papers=version >= 5,
     )
 
 
@@ -119,6 +125,8 @@ def migrated_calibration(content: Json) -> Json:
     was_chosen = content["choice"] or content["method"] == RAW
     settings = {"calibrator": AUTO if was_chosen else content["method"], "guarantees": _guarantees_behind(content)}
     warning_kinds = [_kind_of_warning(message) for message in content["warnings"]]
+    if content["plugin"] is not None and content["plugin"]["name"] == "cue":
+        content["plugin"] = content["plugin"] | {"settings": content["plugin"]["settings"] | {"random_start": False}}
     return content | rules | {"settings": settings, "warning_kinds": warning_kinds}
 
 

@@ -135,8 +135,11 @@ def step_dtype_for(out: files.PathLike | None, dtype: TrainingDtype) -> Dtype:
         return dtype
     if out is None or not is_run(files.as_path(out)):
         return fastest_dtype()
-    manifest = read_versioned(files.as_path(out) / MANIFEST, Manifest)
-    return BFLOAT16 if manifest.identity.get("step_dtype") == BFLOAT16 else FLOAT32
+    return BFLOAT16 if identity_of(out).get("step_dtype") == BFLOAT16 else FLOAT32
+
+
+def identity_of(run: files.PathLike) -> Identity:
+    return read_versioned(files.as_path(run) / MANIFEST, Manifest).identity
 
 
 def conventions_of_file(path: epath.Path) -> Conventions:

@@ -23,6 +23,7 @@ from cue_jax.devices import hosts
 from cue_jax.errors import InputError, cause_of, listing, require
 from cue_jax.methods.catalogue import PLUGINS, find_method
 from cue_jax.methods.plugin import Plugin
+from cue_jax.metrics.reliability import BINS
 from cue_jax.models.links import LINKS
 from cue_jax.models.loading import tensor_files
 from cue_jax.notices import Notice, warn
@@ -67,6 +68,7 @@ class CalibrationRecord(Record, extra="allow", allow_inf_nan=False):
     texts_per_row: PositiveInt | None
     settings: _SettingsRecord
     seed: NonNegativeInt
+    bins: Annotated[int, Field(ge=1, le=1000)] = BINS
     method: str
     choice: dict[str, float]
     cross_fitted: bool
@@ -128,6 +130,7 @@ def calibration_json(calibration: Calibration) -> Json:
         "texts_per_row": calibration.texts_per_row,
         "settings": {"calibrator": settings.calibrator_name, "guarantees": dataclasses.asdict(settings.guarantees)},
         "seed": settings.seed,
+        "bins": settings.bins,
         "rows": dict(calibration.row_counts),
         "warnings": [warning.message for warning in calibration.warnings],
         "warning_kinds": [warning.kind for warning in calibration.warnings],
@@ -194,6 +197,7 @@ def load_calibration(folder: epath.Path, model_classes: Sequence[str] = ()) -> C
         calibrator=asked if is_shipped else calibration.flexible_calibrators.get(asked, asked),
         guarantees=_built(Guarantees, record.settings.guarantees, path, "settings.guarantees"),
         seed=record.seed,
+        bins=record.bins,
     )
     return dataclasses.replace(calibration, settings=settings)
 

@@ -17,6 +17,7 @@ from cue_jax.devices import hosts
 from cue_jax.devices.precision import FLOAT32, Dtype
 from cue_jax.errors import InputError
 from cue_jax.methods.objective import Objective
+from cue_jax.metrics.reliability import BINS
 from cue_jax.models.loading.checkpoint import Checkpoint
 from cue_jax.notices import warn
 from cue_jax.runs import identity, run_folder
@@ -28,7 +29,15 @@ from cue_jax.training import from_config
 from cue_jax.training.config import Config
 
 _RESULT_FILE = "result.json"
-_NOT_FINETUNING = (*identity.FREE_TO_CHANGE, "plugin", "calibrator", "guarantees", "dtype")
+_NOT_FINETUNING = (
+    *identity.FREE_TO_CHANGE,
+    "plugin",
+    "calibrator",
+    "guarantees",
+    "dtype",
+    "bins",
+    "cautious_temperature",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +48,9 @@ class Setting:
     name: str
     out: epath.Path
 
-    @property
+    @functools.cached_property
     def config(self) -> Config:
-        return self.sweep.settings[self.name]
+        return from_config.as_begun(self.sweep.settings[self.name], self.out)
 
     @property
     def slug(self) -> str:
@@ -151,6 +160,8 @@ class Cell:
             name = f"{_slug(type(afterwards).__name__)}-seed-{self.seed}-{digest(changed(afterwards))}"
         else:
             name = "temperature" if self.method.temperature else "raw"
+        if self.config.bins != BINS:
+            name += f"-{self.config.bins}-bins"
         return self.finetune_folder / name
 
     def result(self) -> CellResult | None:

@@ -6,6 +6,7 @@ CME's baselines: Desai and Durrett, 2020, https://arxiv.org/abs/2003.07892
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -100,12 +101,15 @@ def cue_sweep(tasks: Sequence[str], backbones: Sequence[str], *, ablations: bool
     """
     methods = {"Fine-tuned": Method(), "Temperature": Method(temperature=True), "CUE": Method(afterwards=CUE())}
     if ablations:
+        # From the usual start the decoder is orthogonal, with or without the term.
+        ablated = functools.partial(CUE, random_start=True)
         methods |= {
-            "CUE, KL instead": Method(afterwards=CUE(orthogonality=0, gaussian_prior=1)),
-            "CUE, Wasserstein instead": Method(afterwards=CUE(orthogonality=0, wasserstein=1)),
-            "CUE, no orthogonality": Method(afterwards=CUE(orthogonality=0)),
-            "CUE, KL added": Method(afterwards=CUE(gaussian_prior=1)),
-            "CUE, Wasserstein added": Method(afterwards=CUE(wasserstein=1)),
+            "CUE, random start": Method(afterwards=ablated()),
+            "CUE, KL instead": Method(afterwards=ablated(orthogonality=0, gaussian_prior=1)),
+            "CUE, Wasserstein instead": Method(afterwards=ablated(orthogonality=0, wasserstein=1)),
+            "CUE, no orthogonality": Method(afterwards=ablated(orthogonality=0)),
+            "CUE, KL added": Method(afterwards=ablated(gaussian_prior=1)),
+            "CUE, Wasserstein added": Method(afterwards=ablated(wasserstein=1)),
         }
     else:
         methods |= {

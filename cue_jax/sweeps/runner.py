@@ -68,7 +68,7 @@ class Runner:
                 name = method.afterwards.name
             logits = {split: calibration.all_logits(model.rows(split).evidence)[name] for split in ("dev", *reported)}
         if calibration.plugin is not None:
-            analyses["removal"] = _dimension_removal(*calibration.plugin, model.rows("test"))
+            analyses["removal"] = _dimension_removal(*calibration.plugin, model.rows("test"), cell.config.bins)
 
         result = CellResult.model_validate(
             {
@@ -137,9 +137,9 @@ def _measure(
     cell: Cell, split: str, rows: LabelledEvidence, logits: np.ndarray, calibrations: dict[str, Calibration]
 ) -> SplitResult:
     """The metrics of the method's logits, and how they compare with temperature scaling of the same model."""
-    labels = rows.labels
-    reliability = single_label.top_label_reliability(logits, labels)
-    metrics = single_label.point_estimates(logits, labels)
+    labels, bins = rows.labels, cell.config.bins
+    reliability = single_label.top_label_reliability(logits, labels, bins)
+    metrics = single_label.point_estimates(logits, labels, bins)
     metrics["ece_noise_floor"] = reliability.noise_floor()
     metrics["labels_kept"] = float(np.mean(logits.argmax(-1) == rows.evidence.logits.argmax(-1)))
 
@@ -147,9 +147,9 @@ def _measure(
         return calibrations[fitted_on].calibrators[Temperature.name].logits(rows.evidence)
 
     if cell.method._only_finetunes:
-        metrics["ece_temperature"] = single_label.point_estimates(scaled("dev"), labels)["ece"]
+        metrics["ece_temperature"] = single_label.point_estimates(scaled("dev"), labels, bins)["ece"]
         if split == "ood" and "ood_dev" in calibrations:
-            metrics["ece_ood_temperature"] = single_label.point_estimates(scaled("ood_dev"), labels)["ece"]
+            metrics["ece_ood_temperature"] = single_label.point_estimates(scaled("ood_dev"), labels, bins)["ece"]
     elif not cell.method.temperature:
         changes = log_losses(logits, labels) - log_losses(scaled("dev"), labels)
         change = intervals.mean_with_interval(changes, cell.seed, rows.groups)
@@ -173,10 +173,10 @@ def dropout_auroc(passes: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     return {name: auroc(np.asarray(scores)) for name, scores in mc_dropout_scores(passes)._asdict().items()}
 
 
-def _dimension_removal(plugin: Plugin, weights: Weights, rows: LabelledEvidence) -> dict[str, list[float]]:
+def _dimension_removal(plugin: Plugin, weights: Weights, rows: LabelledEvidence, bins: int) -> dict[str, list[float]]:
     """The metrics when each row loses the first, second, … tenth of UFI's ranking (Li et al., 2023, Figure 3)."""
     logits = over_rows(functools.partial(_without_each_tenth, plugin, weights), rows.evidence)
-    by_tenth = [single_label.point_estimates(logits[:, tenth], rows.labels) for tenth in range(_TENTHS)]
+    by_tenth = [single_label.point_estimates(logits[:, tenth], rows.labels, bins) for tenth in range(_TENTHS)]
     return {name: [metrics[name] for metrics in by_tenth] for name in ("accuracy", "macro_f1", "ece", "entropy")}
 
 

@@ -1,13 +1,15 @@
 """Which examples each training step sees, and how they are packed.
 
 The plan is a pure function of the lengths and the seed, so the step number is the whole state of
-the data iterator and every host builds the same batches. Examples are dealt so that all batches
-hold about as many tokens: one or two shapes then fit them all with little padding. Between
-epochs, examples of equal length swap places and the batches change order.
+the data iterator and every host builds the same batches. Usually examples are dealt so that all
+batches hold about as many tokens: one or two shapes then fit them all with little padding. Batches
+of similar lengths differ in their tokens, and take a few more shapes. Between epochs, examples of
+equal length swap places and the batches change order.
 """
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from cue_jax.models.tokenizer import Tokenized
 
 # Compiling a second shape takes about as long as this many steps.
 _STEPS_A_COMPILATION = 25
+_MOST_SHAPES, _MOST_SHAPES_BY_LENGTH = 2, 6
 # A place in a batch that holds no example.
 _EMPTY = -1
 
@@ -25,14 +28,22 @@ _EMPTY = -1
 class TrainingPlan:
     """Every step's examples and their packing. With `groups`, each batch draws evenly from them.
 
-    `parts` cuts each batch into that many steps, for gradient accumulation.
+    `parts` cuts each batch into that many steps, for gradient accumulation. With `by_length`, a batch holds
+    examples of similar lengths.
 
     Batches are planned in ranks: an example's rank is its place in the order of group and length.
     Only which of several equal examples holds a rank changes from epoch to epoch.
     """
 
     def __init__(
-        self, tokenized: Tokenized, batch_size: int, seed: int, *, groups: np.ndarray | None = None, parts: int = 1
+        self,
+        tokenized: Tokenized,
+        batch_size: int,
+        seed: int,
+        *,
+        groups: np.ndarray | None = None,
+        parts: int = 1,
+        by_length: bool = False,
     ) -> None:
         self.tokenized = tokenized
         self.seed = seed
@@ -47,11 +58,14 @@ class TrainingPlan:
 
         longest_first = -np.sort(-lengths)
         lengths_by_rank = longest_first[np.lexsort(self._sort_keys)]
-        self._ranks = _deal(lengths_by_rank.sum(-1), self.steps_per_epoch)
+        if by_length:
+            self._ranks = _cut(np.sort(groups), self.steps_per_epoch)
+        else:
+            self._ranks = _deal(lengths_by_rank.sum(-1), self.steps_per_epoch)
         sizes = np.where(self._ranks[..., None] == _EMPTY, 0, lengths_by_rank[self._ranks])
         sizes = sizes.reshape(self.steps_per_epoch, -1)
 
-        self.shapes = _choose_shapes(sizes)
+        self.shapes = _choose_shapes(sizes, _MOST_SHAPES_BY_LENGTH if by_length else _MOST_SHAPES)
         self._rows = np.zeros_like(sizes)
         for shape in set(self.shapes):
             has_shape = np.array([batch_shape == shape for batch_shape in self.shapes])
@@ -110,27 +124,58 @@ def _deal(sizes: np.ndarray, batches: int) -> np.ndarray:
     return ranks
 
 
-def _choose_shapes(sizes: np.ndarray) -> list[Shape]:
-    """Each batch's shape: the cheapest one for all, or a smaller one for most if that repays compiling it."""
+def _cut(groups_by_rank: np.ndarray, batches: int) -> np.ndarray:
+    """Give each batch a stretch of ranks from each group. The first batch gets every group's longest examples."""
+    _, starts, sizes = np.unique(groups_by_rank, return_index=True, return_counts=True)
+    places_in_group = (np.arange(len(groups_by_rank)) - starts.repeat(sizes)) / sizes.repeat(sizes)
+    ranks = np.full((batches, math.ceil(len(groups_by_rank) / batches)), _EMPTY)
+    for batch, stretch in enumerate(np.array_split(np.argsort(places_in_group, kind="stable"), batches)):
+        ranks[batch, : len(stretch)] = stretch
+    return ranks
+
+
+class _Lot(NamedTuple):
+    """The batches that share a shape."""
+
+    batches: np.ndarray
+    shape: Shape
+
+    @property
+    def cost(self) -> float:
+        return self.shape.cost * self.batches.sum()
+
+
+def _choose_shapes(sizes: np.ndarray, most: int) -> list[Shape]:
+    """Each batch's shape. Starting from one for all, smaller ones are split off while that repays compiling them."""
     packings = [_pack(sizes, length) for length in _row_lengths_to_try(sizes)]
+    lots = [_cheapest(packings, np.ones(len(sizes), bool))]
+    while len(lots) < most:
+        splits = [_best_split(packings, lot) for lot in lots]
+        best = int(np.argmax([saving for saving, _ in splits]))
+        saving, parts = splits[best]
+        if not saving:
+            break
+        lots[best : best + 1] = parts
+    return [lots[number].shape for number in np.argmax([lot.batches for lot in lots], axis=0)]
 
-    def cheapest(batches: np.ndarray) -> Shape:
-        shapes = (packing.shape(batches) for packing in packings if packing.holds(batches))
-        return min(shapes, key=lambda shape: shape.cost)
 
-    one_for_all = cheapest(np.ones(len(sizes), bool))
-    best_shapes = [one_for_all] * len(sizes)
-    best_cost = one_for_all.cost * len(sizes)
+def _cheapest(packings: Sequence[_Packing], batches: np.ndarray) -> _Lot:
+    shapes = (packing.shape(batches) for packing in packings if packing.holds(batches))
+    return _Lot(batches, min(shapes, key=lambda shape: shape.cost))
+
+
+def _best_split(packings: Sequence[_Packing], lot: _Lot) -> tuple[float, list[_Lot]]:
+    """The most that a further, smaller shape saves, and the lots that there then are."""
+    least_cost, best = lot.cost, [lot]
     for packing in packings:
-        for rows in np.unique(packing.rows_needed)[:-1]:
-            is_small = packing.rows_needed <= rows
+        for rows in np.unique(packing.rows_needed[lot.batches])[:-1]:
+            is_small = lot.batches & (packing.rows_needed <= rows)
             small = packing.shape(is_small)
-            large = cheapest(~is_small)
-            cost = small.cost * (is_small.sum() + _STEPS_A_COMPILATION) + large.cost * (~is_small).sum()
-            if cost < best_cost:
-                best_shapes = [small if fits else large for fits in is_small]
-                best_cost = cost
-    return best_shapes
+            large = _cheapest(packings, lot.batches & ~is_small)
+            cost = small.cost * (is_small.sum() + _STEPS_A_COMPILATION) + large.cost
+            if cost < least_cost:
+                least_cost, best = cost, [_Lot(is_small, small), large]
+    return lot.cost - least_cost, best
 
 
 def _row_lengths_to_try(sizes: np.ndarray) -> list[int]:

@@ -14,6 +14,7 @@ import tyro
 
 from cue_jax import files
 from cue_jax.calibration.calibrators.base import Calibrator
+from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.settings import Guarantees
 from cue_jax.data.labels import as_option
 from cue_jax.data.read_options import ReadOptions
@@ -53,7 +54,12 @@ class Config:
     objective: Objective = dataclasses.field(default_factory=CrossEntropy)
     plugin: Plugin | None = None
     calibrator: str | Calibrator = "auto"
-    """auto, temperature, matrix, probe, curved, or the plug-in's name. Only temperature is sure to change no label."""
+    """auto, temperature, matrix, probe, curved, or a plug-in's name. plugin means the run's own, or a temperature if it
+    has none. Only temperature is sure to change no label."""
+    cautious_temperature: bool = True
+    """With the calibrator temperature: draw one below 1 towards 1, unless dev clearly calls for it."""
+    bins: int = 10
+    """The number of bins in ECE, in the other calibration errors and in the reliability diagrams."""
     multi_label: bool = False
     """Give a row any number of labels, each with a probability of its own."""
     class_weights: str | None = None
@@ -70,6 +76,8 @@ class Config:
     """Which epoch's weights to keep."""
     batch_size: int = 32
     """Examples in one update, over all devices and hosts."""
+    batches: Literal["auto", "mixed", "similar_lengths"] = "auto"
+    """Whether a batch holds rows of all lengths. auto takes similar ones for CME and the confidence hinge."""
     accumulation: int = 1
     """Cut each batch into this many parts, to save memory. Pairs and mixtures then stay within a part."""
     learning_rate: float = 2e-5
@@ -103,6 +111,7 @@ class Config:
             require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be above 0.")
         choices = {
             "keep": ("dev_loss", "dev_accuracy", "last"),
+            "batches": ("auto", "mixed", "similar_lengths"),
             "schedule": ("constant", "linear"),
             "dtype": (AUTO, *DTYPES),
         }
@@ -112,12 +121,29 @@ class Config:
         require(0 <= self.warmup < 1, "warmup must be at least 0 and below 1.")
         for name in ("weight_decay", "min_steps"):
             require(getattr(self, name) >= 0, f"{name} must not be negative.")
+        require(isinstance(self.bins, int) and 1 <= self.bins <= 1000, "bins must be a whole number from 1 to 1000.")
         require(self.max_length >= 8, "max_length must be at least 8.")
         require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")
 
     @property
     def _link(self) -> Link:
         return SIGMOID if self.multi_label else SOFTMAX
+
+    @property
+    def _batches_by_length(self) -> bool:
+        return self.objective.pairs_rows if self.batches == "auto" else self.batches == "similar_lengths"
+
+    @property
+    def _temperature(self) -> Temperature:
+        return Temperature() if self.cautious_temperature else Temperature(caution=0)
+
+    @property
+    def _calibrator(self) -> str | Calibrator:
+        """The calibrator as the pipeline takes it."""
+        calibrator = self.calibrator
+        if calibrator == "plugin":
+            calibrator = Temperature.name if self.plugin is None else self.plugin.name
+        return self._temperature if calibrator == Temperature.name else calibrator
 
 
 Configured = TypeVar("Configured")

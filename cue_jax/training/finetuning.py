@@ -96,7 +96,7 @@ def finetune_phase(
     notes: np.ndarray | None = None,
 ) -> Phase:
     """The phase that trains every weight. Batches draw evenly from `groups`, and carry their examples' `notes`."""
-    plan = TrainingPlan(train.tokenized, config.batch_size, config.seed, groups=groups, parts=config.accumulation)
+    plan = training_plan(train, config, groups)
     updates = plan.steps_per_epoch // config.accumulation * config.epochs
     optimizer = make_optimizer(config, updates)
     if classifier.architecture.cosine_head:
@@ -129,6 +129,17 @@ def finetune_phase(
         epochs=config.epochs,
         seed=config.seed,
         patience=config.patience,
+    )
+
+
+def training_plan(train: Labelled, config: Config, groups: np.ndarray | None = None) -> TrainingPlan:
+    return TrainingPlan(
+        train.tokenized,
+        config.batch_size,
+        config.seed,
+        groups=groups,
+        parts=config.accumulation,
+        by_length=config._batches_by_length,
     )
 
 

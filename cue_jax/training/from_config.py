@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -17,7 +18,9 @@ from cue_jax.data.table import simplified
 from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
 from cue_jax.devices.precision import Dtype, outside_steps
+from cue_jax.devices.shapes import next_power_of_two
 from cue_jax.errors import require
+from cue_jax.metrics.reliability import BINS
 from cue_jax.models import cosine_head
 from cue_jax.models.classifier import Classifier
 from cue_jax.models.links import require_one_label
@@ -32,9 +35,9 @@ from cue_jax.runs import run_folder
 from cue_jax.runs.identity import FREE_TO_CHANGE, Identity, describe, of_checkpoint, of_splits
 from cue_jax.runs.migrations import CURRENT, Conventions
 from cue_jax.runs.stored_model import checkpoint_of, migrated_checkpoint, set_aside_if_damaged
-from cue_jax.spelling import flag
+from cue_jax.spelling import command, flag
 from cue_jax.training.config import Config
-from cue_jax.training.finetuning import Labelled, finetune
+from cue_jax.training.finetuning import Labelled, finetune, training_plan
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +49,20 @@ _CHECKPOINTS = "checkpoints/finetune"
 
 class _StoredWarnings(Schema):
     warnings: list[str]
+
+
+def as_begun(config: Config, out: files.PathLike) -> Config:
+    """The config for a folder. One that an earlier release began keeps the settings that the recipes had then."""
+    if run_folder.conventions_of(out).follows_papers:
+        return config
+    begun = dataclasses.replace(config, bins=BINS, cautious_temperature=True)
+    has_plain_temperature = config.calibrator == "temperature" and not config.cautious_temperature
+    if has_plain_temperature or config.calibrator == "plugin":
+        calibrator = run_folder.identity_of(out).get("calibrator")
+        begun = dataclasses.replace(begun, calibrator="temperature" if calibrator == "temperature" else "auto")
+    if begun != config:
+        logger.info("%s was begun by an earlier release, and keeps its calibrator and its ten bins.", out)
+    return begun
 
 
 def read_splits(config: Config, conventions: Conventions = CURRENT) -> Splits:
@@ -173,7 +190,32 @@ def _with_stock_head(config: Config, checkpoint: Checkpoint, train: Examples) ->
     return weights.load_backbone(checkpoint, labels, config.seed, config._link, bias, **options)
 
 
+def _warn_of_idle_devices(config: Config, train: Labelled, devices: Devices) -> None:
+    """Devices divide a batch by its packed rows, of which there are fewer than examples."""
+    if devices.count == 1:
+        return
+    rows = float(np.median([shape.rows for shape in training_plan(train, config).shapes]))
+    if rows >= devices.count:
+        return
+    needed = next_power_of_two(math.ceil(config.batch_size * devices.count / rows))
+    advice = f"{flag('--batch-size', needed)} would fill them"
+    if config.objective.pairs_rows:
+        advice += ", but the hinge grows with the square of the batch size"
+    warn(
+        f"About {devices.count - rows:.0f} of the {devices.count} devices will stay idle, as a step's texts pack into "
+        f"about {rows:.0f} rows. {advice}. To keep the batch size, give each device a run of its own, as "
+        f"{command('sweep')} does with {flag('--workers')}.",
+        kind="idle_devices",
+        keep=False,
+        rows=rows,
+        devices=devices.count,
+        batch_size_needed=needed,
+    )
+
+
 def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devices, conventions: Conventions) -> None:
+    if config.batches == "auto" and not conventions.follows_papers:
+        config = dataclasses.replace(config, batches="mixed")
     checkpoint = starting_checkpoint(config, conventions)
     labels = () if splits["train"].multiple_choice else splits["train"].classes
     starts_at_means = _starts_at_class_means(config, checkpoint, labels)
@@ -195,6 +237,7 @@ def _finetune(config: Config, splits: Splits, folder: epath.Path, devices: Devic
             devices,
             config.dtype,
         )
+        _warn_of_idle_devices(config, train, devices)
         start = _at_class_means if starts_at_means else _with_stock_head
         classifier = start(config, checkpoint, splits["train"])
         classifier = finetune(classifier, train, dev, config, folder, devices)

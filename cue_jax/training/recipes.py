@@ -25,7 +25,7 @@ def cme_recipe(task: str, backbone: str = "bert") -> Config:
         backbone: "bert" or "roberta".
 
     Returns:
-        A `Config` for `train`, with the `CME` objective and no plug-in.
+        A `Config` for `train`, with the `CME` objective and then a temperature.
 
     Example:
         >>> import cue_jax
@@ -41,6 +41,8 @@ def cme_recipe(task: str, backbone: str = "bert") -> Config:
         model=_BACKBONES[backbone],
         data=Data(task=task),
         objective=CME(weight=1.0 if is_roberta else 0.05),
+        calibrator="temperature",
+        cautious_temperature=False,
         epochs=3,
         batch_size=8 if task == "swag" else batch_size,
         learning_rate=1e-5 if is_roberta else 2e-5,
@@ -57,7 +59,7 @@ def cue_recipe(task: str, backbone: str = "bert") -> Config:
         backbone: "bert", "roberta", "distilbert" or "albert".
 
     Returns:
-        A `Config` for `train`: plain fine-tuning, then the `CUE` plug-in.
+        A `Config` for `train`: plain fine-tuning, then the `CUE` plug-in as its calibrator.
 
     Example:
         >>> import cue_jax
@@ -70,6 +72,8 @@ def cue_recipe(task: str, backbone: str = "bert") -> Config:
         model=_BACKBONES[backbone],
         data=Data(task=task),
         plugin=CUE(),
+        calibrator="plugin",
+        bins=9,
         epochs=20,
         batch_size=16,
         learning_rate=2e-5,

@@ -9,14 +9,14 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from etils import epath
 
 from cue_jax import files
 from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
-from cue_jax.diagnosis import checks, speed
+from cue_jax.diagnosis import calibration, checks, speed
 from cue_jax.diagnosis.checks import Outcome
 from cue_jax.errors import Interrupted, TrainingError, cause_of
 from cue_jax.prediction.output_files import check_output, write_json_output
@@ -50,8 +50,29 @@ class Diagnosis(Record):
         return {"command": "doctor", "passed": not self.failed, **super().to_json()}
 
 
-def doctor(*, out: str | None, json: str | None, distributed: bool) -> Diagnosis:
-    """Run every check. Saving is tried under the folder `out`, and the diagnosis is also written to the file `json`."""
+def doctor(
+    *, out: files.PathLike | None = None, json: files.PathLike | None = None, distributed: bool = False
+) -> dict[str, Any]:
+    """Check that this machine trains and calibrates correctly, and measure its speed. It takes about a minute.
+
+    Args:
+        out: A folder to try saving and resuming in, by default a temporary one. What is written there is removed.
+        json: A file to write the diagnosis to.
+        distributed: Also check that every host takes part. Call `jax.distributed.initialize` first.
+
+    Returns:
+        What that file holds. "passed" says whether no check failed, and "checks" has each one's finding.
+
+    Example:
+        >>> import cue_jax
+        >>> cue_jax.doctor()["checks"]["calibration"]["status"]
+        'passed'
+    """
+    return run_folder.with_format(diagnose(out=out, json=json, distributed=distributed).to_json())
+
+
+def diagnose(*, out: files.PathLike | None, json: files.PathLike | None, distributed: bool) -> Diagnosis:
+    """The typed result that `doctor` returns as JSON, and that the command line prints."""
     check_output(json, (".json",), None, "--json")
     if out is not None:
         guard.require_folder(files.as_path(out))
@@ -66,6 +87,7 @@ def doctor(*, out: str | None, json: str | None, distributed: bool) -> Diagnosis
     learning = checks.learning(devices)
     results["finetuning"] = _run("finetuning", lambda: next(learning))
     results["plugin"] = _run("plugin", lambda: next(learning, Outcome(False, "It needs the fine-tuned model.", {})))
+    results["calibration"] = _run("calibration", calibration.agreement)
     if distributed and not out:
         results["resuming"] = Check(
             status="skipped", finding="Several hosts need a folder that they share: pass --out."
@@ -109,13 +131,13 @@ def _finite_or_none(figure: float | str) -> float | str | None:
     return None if isinstance(figure, float) and not math.isfinite(figure) else figure
 
 
-def _resuming(devices: Devices, out: str | None) -> Outcome:
+def _resuming(devices: Devices, out: files.PathLike | None) -> Outcome:
     with _scratch(out) as folder:
         return checks.resuming(devices, folder)
 
 
 @contextlib.contextmanager
-def _scratch(out: str | None) -> Iterator[epath.Path]:
+def _scratch(out: files.PathLike | None) -> Iterator[epath.Path]:
     """A new folder with the same name on all hosts, which is removed afterwards."""
     shared_number = hosts.from_all(secrets.randbits(31))[0]
     folder = files.as_path(out or tempfile.gettempdir()) / f"doctor-{shared_number:08x}"

@@ -48,7 +48,7 @@ def explain(
         method: "verified", "occlusion", "gradient", "ufi" or "attention", which `Model.explain` describes.
         shortlist: How many words "verified" deletes.
         alpha: How many latent dimensions UFI sums.
-        layer: UFI reads the token states after this many layers, by default all.
+        layer: UFI reads the token states after this many layers, by default all but the last.
         label: For a multi-label model: the label to explain, by default each row's most doubtful one.
         dtype: As in `load`.
         reading: Settles what `data` leaves open, such as which column holds the text.

@@ -47,7 +47,7 @@ def faithfulness(
         rows: How many rows each test uses.
         shortlist: How many words "verified" deletes.
         alpha: How many latent dimensions UFI sums.
-        layer: UFI reads the token states after this many layers, by default all.
+        layer: UFI reads the token states after this many layers, by default all but the last.
         seed: Fixes the sample of rows, the planted words and the resamples.
         dtype: As in `load`.
         reading: Settles what `data` leaves open, such as which column holds the text.

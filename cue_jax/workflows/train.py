@@ -8,7 +8,6 @@ from etils import epath
 from cue_jax import files
 from cue_jax.api.results import Results
 from cue_jax.calibration import pipeline, splitting
-from cue_jax.calibration.calibrators.temperature import Temperature
 from cue_jax.calibration.fitted import Calibration
 from cue_jax.calibration.labelled_evidence import Signature
 from cue_jax.calibration.measurement import score
@@ -32,6 +31,7 @@ from cue_jax.spelling import flag
 from cue_jax.training.config import Config, locate_config, run_config
 from cue_jax.training.from_config import (
     Splits,
+    as_begun,
     class_weights,
     finetuned,
     read_splits,
@@ -67,6 +67,7 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
         name = config
         config = run_config(name, Config)
     out = out or default_folder(name, config)
+    config = as_begun(config, out)
     require_serves(config.objective, config._link, "objective")
 
     # Refuse what cannot work before the model is a part of the folder's identity: a mended one needs no new folder.
@@ -132,7 +133,7 @@ def _usable_dev(config: Config, splits: Splits, conventions: Conventions) -> tup
 
     dev = without_sampled_answers(splits["dev"]) if config.guarantees.asked else splits["dev"]
     seen = are_among(dev, training_rows)
-    settings = Settings(calibrator=config.calibrator, guarantees=config.guarantees, seed=config.seed)
+    settings = Settings(calibrator=config._calibrator, guarantees=config.guarantees, seed=config.seed, bins=config.bins)
     if not config.guarantees.asked or not conventions.drops_training_rows:
         warn_of_training_rows(dev, seen)
     elif seen.any() and len(np.unique(dev.groups[~seen])) < 2:
@@ -179,6 +180,6 @@ def _fit(
 
     ood_dev = source.evidence(splits["ood_dev"], features=())
     out_of_domain, _ = pipeline.calibrate(
-        ood_dev, Settings(calibrator=Temperature()), splitting.no_hold_out(ood_dev.examples)
+        ood_dev, Settings(calibrator=config._temperature), splitting.no_hold_out(ood_dev.examples)
     )
     return dataclasses.replace(calibration, ood_temperature=out_of_domain.temperature)

@@ -23,7 +23,9 @@ DOCUMENTED |= {
 DOCUMENTED |= {kind.__name__: kind for kind in (cue_jax.CalibratedClassifier, cue_jax.Backbone)}
 
 
-@pytest.mark.parametrize("name", DOCUMENTED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name == "doctor" else name for name in DOCUMENTED]
+)
 def test_a_docstring_names_every_argument_and_its_example_runs(name, request):
     text, signature = inspect.getdoc(DOCUMENTED[name]), inspect.signature(DOCUMENTED[name])
     arguments = re.findall(r"^    (\w+):", text.partition("Args:")[2].split("\n\n")[0], re.MULTILINE)

@@ -1,7 +1,10 @@
 """`doctor` passes on a sound machine, and each of its checks fails on the fault that it is there for."""
 
 import dataclasses
+import functools
 import json
+import pkgutil
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,7 +14,8 @@ from etils import epath
 
 import cue_jax
 from cue_jax.devices.mesh import Devices
-from cue_jax.diagnosis import checks, speed, toys
+from cue_jax.diagnosis import calibration, checks, speed, toys
+from cue_jax.functional import experts
 from cue_jax.training.checkpoints import SavedSteps
 from tests.support import finish, start_hosts
 
@@ -27,7 +31,7 @@ def test_it_passes_and_leaves_the_folder_as_it_was(count, command, use_devices, 
     (out := tmp_path / "out").mkdir()
     output = command("doctor", "--out", out, "--json", tmp_path / "diagnosis.json").output
     diagnosis = json.loads((tmp_path / "diagnosis.json").read_text())
-    assert [check["status"] for check in diagnosis["checks"].values()] == ["passed"] * 6
+    assert [check["status"] for check in diagnosis["checks"].values()] == ["passed"] * 7
     assert (diagnosis["devices"], diagnosis["checks"]["speed"]["batch_size"]) == (f"{count} × cpu", 4 * count)
     assert "tokens a second" in output
     assert not list(out.iterdir())
@@ -39,8 +43,35 @@ def test_it_passes_on_two_hosts(tmp_path):
     hosts = start_hosts("doctor", "--out", tmp_path, "--json", "-")
     first, second = (finish(host)[0] for host in hosts)
     diagnosis = json.loads(first)
-    assert [check["status"] for check in diagnosis["checks"].values()] == ["passed"] * 7
+    assert [check["status"] for check in diagnosis["checks"].values()] == ["passed"] * 8
     assert (diagnosis["checks"]["hosts"]["heard"], second) == (2, "")
+
+
+def test_the_calibrators_match_float64():
+    outcome = calibration.agreement()
+    assert outcome.passed, outcome.finding
+
+
+@pytest.mark.parametrize(
+    ("target", "spoilt"),
+    [("cue_jax.functional.experts._einsum", "linear_expert"), ("jax.numpy.linalg.eigh", "curved_expert")],
+)
+def test_products_or_eigenvectors_with_ten_bits_fail_the_calibration(target, spoilt, monkeypatch):
+    exact = pkgutil.resolve_name(target)
+
+    def rough(*arguments):
+        return exact(*(each if isinstance(each, str) else jax.lax.reduce_precision(each, 8, 10) for each in arguments))
+
+    # A function of its own, so that no other test finds its compiled code.
+    @functools.partial(jax.jit, static_argnums=4)
+    def spoilt_fit(*given):
+        with mock.patch(target, rough):
+            return experts.fit_expert.__wrapped__(*given)
+
+    monkeypatch.setattr(calibration, "fit_expert", spoilt_fit)
+    outcome = calibration.agreement()
+    assert not outcome.passed
+    assert outcome.figures[spoilt] > 1e-4
 
 
 def test_products_with_ten_bits_fail_in_float32(monkeypatch):
@@ -111,9 +142,10 @@ def test_an_error_fails_its_check_and_the_others_still_run(command, tmp_path, mo
 
     monkeypatch.setattr(checks, "agreement", lambda *_: checks.Outcome(False, "Off by nan.", {"loss": float("nan")}))
     monkeypatch.setattr(checks, "fit", broken)
+    monkeypatch.setattr(calibration, "agreement", broken)
     monkeypatch.setattr(speed, "speed", lambda *_: checks.Outcome(True, "Fast.", {}))
     diagnosis = json.loads(command("doctor", "--json", "-", code=1).output)
-    assert [check["status"] for check in diagnosis["checks"].values()] == ["failed"] * 5 + ["passed"]
+    assert [check["status"] for check in diagnosis["checks"].values()] == ["failed"] * 6 + ["passed"]
     assert diagnosis["checks"]["float32"] == {"status": "failed", "finding": "Off by nan.", "loss": None}
     assert "The driver is too old" in diagnosis["checks"]["finetuning"]["finding"]
     assert "needs to be a file" in command("doctor", "--json", tmp_path, code=2).messages

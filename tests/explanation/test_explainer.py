@@ -76,7 +76,8 @@ def test_ufi_is_algorithm_1_on_the_models_own_states(model, layer):
     features = model.features(TEXT)[0, 0]
     parts = (features @ weights["mean.kernel"] + weights["mean.bias"])[:, None] * weights["decoder"]
     top = np.argsort(-parts @ (parts.sum(0) - features))[:3]
-    states = jax.jit(lambda encoder, tokens: encoder.run(encoder.embed(tokens), tokens, stop=layer, all_tokens=True))
+    stop = layer or predictor.network.checkpoint.architecture.layers - 1
+    states = jax.jit(lambda encoder, tokens: encoder.run(encoder.embed(tokens), tokens, stop=stop, all_tokens=True))
     by_token = np.asarray(states(model.classifier.encoder, model.batch(TEXT, [0]).tokens))[0] @ parts[top].sum(0)
     starts = np.array([span.start if span.field == 0 else -1 for span in predictor.network.tokenizer.spans([(TEXT,)])])
     tokens_by_word = [np.flatnonzero((word.start <= starts) & (starts < word.end)) for word in explanation.words]

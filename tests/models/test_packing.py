@@ -101,3 +101,22 @@ def test_a_lone_short_text_gets_a_row_near_its_length_only_where_that_is_asked()
 
     assert [row_length([[size]]) for size in (3, 8, 9, 32, 33)] == [8, 8, 16, 32, 64]
     assert row_length([[3], [3]]) == row_length([[3]], snug=False) == 64
+
+
+def test_batches_of_similar_lengths_hold_every_example_in_few_shapes_with_little_padding():
+    lengths = np.random.default_rng(0).lognormal(3.2, 0.35, 20_000).astype(int)
+    plan = TrainingPlan(numbered(lengths[:, None]), 32, 0, by_length=True)
+    batches = [plan(step)[0] for step in range(plan.steps_per_epoch)]
+    assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+    assert np.quantile([np.ptp(lengths[batch]) for batch in batches], 0.98) <= 1
+    assert len(set(plan.shapes)) <= 6
+    assert plan.padding_ratio() < 1.25
+    assert not any(set(plan(plan.steps_per_epoch)[0]) == set(batch) for batch in batches)
+
+
+def test_batches_of_similar_lengths_still_draw_evenly_from_groups():
+    groups = np.arange(160) % 2
+    plan = TrainingPlan(numbered(5 + np.arange(160)[:, None] // 8), 16, 0, groups=groups, by_length=True)
+    for step in range(plan.steps_per_epoch):
+        examples, _ = plan(step)
+        assert (groups[examples].sum(), np.ptp(examples // 8)) == (8, 1)

@@ -51,3 +51,12 @@ def test_a_newer_format_is_refused(name, tmp_path):
 def test_an_unfinished_run_says_how_to_finish():
     with pytest.raises(cue_jax.InputError, match="unfinished"):
         cue_jax.load(STORED_RUNS[0] / "stopped")
+
+
+@pytest.mark.parametrize("recipe", [cue_jax.cme_recipe("snli"), cue_jax.cue_recipe("cola")], ids=["cme", "cue"])
+def test_a_recipe_has_its_earlier_settings_only_in_an_earlier_releases_folder(recipe, tmp_path):
+    from cue_jax.training.from_config import as_begun
+
+    assert as_begun(recipe, tmp_path) == recipe
+    begun = as_begun(recipe, FIXTURES / "run_format_1" / "stopped")
+    assert (begun.calibrator, begun.bins, begun.cautious_temperature) == ("auto", 10, True)

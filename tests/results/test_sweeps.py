@@ -27,7 +27,7 @@ def test_a_config_plans_the_stored_methods(name, monkeypatch):
     assert list(plan.methods) == stored_methods(name)
 
 
-@pytest.mark.parametrize("cell", cue_cells.EPOCHS)
+@pytest.mark.parametrize("cell", sorted(path.parent.name for path in cue_cells.HERE.glob("*/sweep.json")))
 def test_a_cell_plans_the_stored_methods(cell, data, tmp_path):
     assert list(cue_cells.sweep_for(cell, data, tmp_path).methods) == stored_methods(f"cue_cells/{cell}")
 

@@ -147,7 +147,7 @@ def test_calibrating_a_model_gives_a_run_and_a_safe_offline_report(command, warn
 
     page, model = Page(tmp_path / "run" / "report.html"), cue_jax.load(tmp_path / "run")
     assert "script" not in page.tags
-    assert len(page.sources) == 4
+    assert len(page.sources) == 3
     assert all(source.startswith("data:image/svg") for source in page.sources)
     for part in ("<script>", "most confident errors", "least sure rows", "By class", "1 with no label", "out of reach"):
         assert part in page.text

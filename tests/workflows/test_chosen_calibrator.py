@@ -43,7 +43,7 @@ def test_the_probe_wins_through_to_predict_explain_evaluate_and_export(probed, c
     texts, labels = marked_texts(40, 1)
     test = probed.metrics["splits"]["test"]
     assert probed.metrics["calibration"]["method"] == "probe"
-    assert list(test["methods"]) == ["raw", "temperature", "matrix", "probe", "curved", "cue"]
+    assert list(test["methods"]) == ["raw", "temperature", "matrix", "probe", "curved"]
     path = write_csv(tmp_path / "new.csv", zip(texts, labels, strict=True))
     cue_jax.export(probed.folder, tmp_path / "export", format="huggingface")
     assert "calibrator_needs_cue_jax" in warned

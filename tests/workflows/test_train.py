@@ -31,7 +31,7 @@ def test_the_run_folder_is_whole(trained_run):
     )
     log = read_jsonl(trained_run / "training_log.jsonl")
     losses = [record["cross_entropy"] for record in log if "hinge" in record]
-    assert losses[-1] < losses[0]
+    assert np.mean(losses[-2:]) < np.mean(losses[:2])
     assert {"reconstruction", "divergence", "entropy", "orthogonality"} <= set(log[-1])
 
 

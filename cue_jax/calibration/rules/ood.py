@@ -30,7 +30,7 @@ from cue_jax.notices import Notice
 from cue_jax.records import OpenShare, Record
 
 # The weight of each view in the geometric mean of their distances. The second spreads far more among ordinary rows.
-_VIEW_WEIGHTS = (0.75, 0.25)
+VIEW_WEIGHTS = (0.75, 0.25)
 _MIN_ROWS = 5
 # A text that is one of the ordinary rows must not pass itself by rounding.
 _SLIGHTLY_CLOSER = 1 - 1e-4
@@ -90,7 +90,7 @@ def fit_detector(fit_set: LabelledEvidence) -> OODDetector | None:
 
     evidence = with_features(at_rows(fit_set.evidence, distinct), FEATURES)
     # One at a time, as each takes as much memory as a feature.
-    gaussians = [_fit_gaussians(_in_view(evidence, view), classes) for view in range(len(_VIEW_WEIGHTS))]
+    gaussians = [_fit_gaussians(_in_view(evidence, view), classes) for view in range(len(VIEW_WEIGHTS))]
     mean, whitening, centres = (np.stack(by_view).astype(np.float32) for by_view in zip(*gaussians, strict=True))
     return OODDetector(mean, whitening, centres, ordinary=None)
 
@@ -231,7 +231,7 @@ def _normalised(vectors: Array) -> Array:
 @jax.jit
 def _distance(mean: Array, whitening: Array, centres: Array, features: Mapping[str, Array]) -> Array:
     distances = jax.vmap(_distance_in_view)(jnp.stack(_views(features)), mean, whitening, centres)
-    return (distances ** jnp.array(_VIEW_WEIGHTS)[:, None]).prod(0)
+    return (distances ** jnp.array(VIEW_WEIGHTS)[:, None]).prod(0)
 
 
 def _distance_in_view(points: Array, mean: Array, whitening: Array, centres: Array) -> Array:
