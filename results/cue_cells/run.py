@@ -23,8 +23,8 @@ EPOCHS = {
     "cola-albert": 3,
     "emotion-distilbert": 1,
     "goemotions-distilbert": 1,
+    "cola-bert-ablations": 3,
 }
-WITH_ABLATIONS = ("cola-bert", "emotion-distilbert")
 # Each would take about as long again as the rest of the cell.
 LEFT_OUT = ("Label smoothing", "MC dropout")
 
@@ -34,22 +34,25 @@ def main(plans: Mapping[str, cue_jax.Sweep], work: pathlib.Path, out: pathlib.Pa
     for cell, plan in plans.items():
         cue_jax.sweep(plan, work / cell)
         (out / cell).mkdir(parents=True, exist_ok=True)
-        for name in ("sweep.json", "tables.md", f"figures/{cell}-dimension-removal.png"):
+        for name in ("sweep.json", "tables.md", f"figures/{cell.removesuffix('-ablations')}-dimension-removal.png"):
             shutil.copy(work / cell / name, out / cell)
 
 
 def sweep_for(cell: str, data: pathlib.Path, work: pathlib.Path) -> cue_jax.Sweep:
-    task, backbone = cell.split("-")
-    table = cue_jax.cue_sweep([task], [backbone])
+    task, backbone, *ablations = cell.split("-")
+    table = cue_jax.cue_sweep([task], [backbone], ablations=bool(ablations))
     ((setting, config),) = table.settings.items()
     # Keeping the last epoch leaves dev to the calibrators.
     config = dataclasses.replace(config, data=_data_for(task, data / task, work), epochs=EPOCHS[cell], keep="last")
+    config = dataclasses.replace(config, dtype="float32")
+    if ablations:
+        return dataclasses.replace(table, settings={setting: config}, seeds=range(2), one_finetune=True)
 
+    # As in the paper's code, and in the other results here. Its text has nine.
+    config = dataclasses.replace(config, bins=10)
     methods = {name: table.methods[name] for name in ("Fine-tuned", "Temperature")}
     methods |= {"Probe": cue_jax.Method(calibrator="probe"), "Default calibrator": cue_jax.Method(calibrator="auto")}
     methods |= {name: method for name, method in table.methods.items() if name not in LEFT_OUT}
-    if cell in WITH_ABLATIONS:
-        methods |= cue_jax.cue_sweep([task], [backbone], ablations=True).methods
     for name, method in methods.items():
         if name.startswith("CUE,"):
             methods[name] = dataclasses.replace(method, max_seeds=1)

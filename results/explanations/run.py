@@ -81,7 +81,7 @@ def _make_run(model: str, data: cue_jax.Data, dev: Examples, folder: pathlib.Pat
         return
     recipe = cue_jax.cme_recipe("snli") if data.task == "snli" else cue_jax.cue_recipe("emotion")
     recipe = dataclasses.replace(recipe, model=model, data=data, plugin=None)
-    cue_jax.train(dataclasses.replace(recipe, epochs=3, batch_size=32, learning_rate=3e-4), folder)
+    cue_jax.train(dataclasses.replace(recipe, epochs=3, batch_size=32, batches="mixed", learning_rate=3e-4), folder)
 
 
 def _with_only_temperature(predictor: Predictor) -> Predictor:

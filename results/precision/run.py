@@ -41,6 +41,7 @@ def config_for(data: pathlib.Path) -> cue_jax.Config:
         model="sentence-transformers/all-MiniLM-L6-v2",
         data=cue_jax.Data(task="emotion", train=train, dev=dev, test=test, max_rows=2000),
         objective=cue_jax.CME(),
+        batches="mixed",
         epochs=2,
         keep="last",
         learning_rate=2e-4,

@@ -25,6 +25,8 @@ def get_config(
         model=model,
         data=cue_jax.Data(task="snli", train=train, dev=dev, test=test, ood=mnli, ood_dev=mnli, max_rows=max_rows),
         epochs=2,
+        batches="mixed",
+        dtype="float32",
         learning_rate=3e-4,
     )
     searches: dict[str, list[cue_jax.Objective]] = {

@@ -71,8 +71,8 @@ def settings_for(data: pathlib.Path) -> dict[str, Setting]:
 
     snli = task_data("snli", "snli_1.0_train.jsonl", "snli_1.0_dev.jsonl", "snli_1.0_test.jsonl")
     emotion = task_data("emotion", "train.txt", "val.txt", "test.txt", max_rows=8000)
-    tiny = cue_jax.Config(model=TINY, data=snli, epochs=2, keep="last", learning_rate=3e-4)
-    minilm = cue_jax.Config(model=MINILM, data=emotion, epochs=1, learning_rate=2e-4)
+    tiny = cue_jax.Config(model=TINY, data=snli, epochs=2, keep="last", learning_rate=3e-4, batches="mixed")
+    minilm = cue_jax.Config(model=MINILM, data=emotion, epochs=1, learning_rate=2e-4, batches="mixed")
     return {"snli-tiny": Setting(tiny, seeds=range(3)), "emotion-minilm": Setting(minilm, seeds=range(1))}
 
 
