@@ -51,8 +51,9 @@ def with_plugin(predictor: Predictor, reported: Reported) -> Predictor:
     calibration = predictor.calibration
     require(
         can_have_plugin(predictor, reported),
-        f"UFI reads a CUE plug-in, and {predictor.name} has none, nor the rows to fit one on. Pass the folder of "
-        f"a run, such as {command('calibrate')} makes. {flag('--method', 'verified')} needs no plug-in.",
+        f"UFI reads a CUE plug-in, and {predictor.name} has none, nor the texts to fit one on. Pass a run's folder, or "
+        f"a model from {command('calibrate')} with {flag('--calibrator', 'cue')}. {flag('--method', 'verified')} "
+        "needs no plug-in.",
     )
     if calibration.plugin is not None:
         return predictor

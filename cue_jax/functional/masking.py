@@ -99,10 +99,13 @@ def as_rows(
     probabilities, labels = floats(probabilities), jnp.asarray(labels)
     require_labels(labels, probabilities.shape)
     labels = fill(labels, where)
-    if labels.ndim == 2:
-        labels = labels.astype(probabilities.dtype)
-        labels = ratio(labels, labels.sum(-1, keepdims=True))
     weights = jnp.ones(len(labels)) if weights is None else jnp.asarray(weights)
+    if labels.ndim == 2:
+        # A value cannot be refused under `jit`, so a negative share shows as NaN.
+        votes = jnp.where(labels < 0, jnp.nan, labels).astype(probabilities.dtype)
+        totals = votes.sum(-1)
+        labels = ratio(votes, totals[:, None])
+        weights = jnp.where(totals == 0, 0, weights)
     return WeightedRows(
         probabilities=fill(probabilities, where),
         labels=labels,

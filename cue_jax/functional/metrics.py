@@ -5,6 +5,7 @@ counts, and no rows at all give 0.
 
 A label may be a distribution over the classes, in floats, such as annotators' shares of votes. Each is divided by its
 sum. A metric then has the value that it would have if the row stood once for each class, with that share as its weight.
+A row with no votes is ignored, and a share that is negative or NaN makes the metric NaN.
 """
 
 import math
@@ -71,7 +72,7 @@ def macro_f1(
     mentions = rows.total(predicted + rows.targets)
     true_positives = rows.total(predicted * rows.targets)
     f1_by_class = ratio(2 * true_positives, mentions)
-    return ratio(f1_by_class.sum(), (mentions > 0).sum())
+    return ratio(f1_by_class.sum(), (mentions != 0).sum())
 
 
 def negative_log_likelihood(

@@ -68,7 +68,7 @@ def error_detection_auroc(
     right_so_far = jnp.cumsum(right)
     right_ahead = ((right_so_far - right)[first_tied] + right_so_far[last_tied]) / 2
     pairs = right.sum() * wrong.sum()
-    return jnp.where(pairs > 0, ratio((wrong * right_ahead).sum(), pairs), 0.5)
+    return jnp.where(pairs != 0, ratio((wrong * right_ahead).sum(), pairs), 0.5)
 
 
 class _Ranking(NamedTuple):

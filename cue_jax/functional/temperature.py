@@ -29,6 +29,7 @@ def search_temperature(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike
 
     Returns:
         The scalar T; above 1 it lowers confidence. Where every T is as good (no rows, or equal logits) it is 1.
+        It is NaN if a label is not valid.
 
     Example:
         >>> import cue_jax, jax.numpy as jnp
@@ -51,4 +52,5 @@ def search_temperature(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike
         return low, high
 
     step, _ = jax.lax.fori_loop(0, _STEPS.bit_length(), bisect, (jnp.int32(1), jnp.int32(_STEPS)))
-    return jnp.where(jnp.any(logits != logits[:, :1]), step / _STEPS_PER_UNIT, 1.0)
+    temperature = jnp.where(jnp.any(logits != logits[:, :1]), step / _STEPS_PER_UNIT, 1.0)
+    return jnp.where(jnp.isnan(over_gold).any(), jnp.nan, temperature)

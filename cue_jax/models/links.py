@@ -156,7 +156,7 @@ class Softmax(Link):
             require(are_shares, f"A label that is a distribution needs {classes} shares that add up to 1.")
             return (labels / labels.sum(-1, keepdims=True)).astype(np.float32)
         are_numbers = labels.ndim == 1 and np.isin(labels, range(classes)).all()
-        require(are_numbers, f"Labels are class numbers from 0 to {classes - 1}.")
+        require(are_numbers, f"Labels are class numbers from 0 to {classes - 1}, which are whole, or rows of shares.")
         return labels.astype(np.int32)
 
     def renumbered(self, labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:

@@ -134,7 +134,8 @@ class Predictor:
             return
         warn(
             f"{self.name} was calibrated in {fitted_in}, so its calibration and any guarantee are not for "
-            f"{network.dtype}. Leave {flag('--dtype')} out, or calibrate again with {flag('--dtype', network.dtype)}.",
+            f"{network.dtype}. Leave {flag('--dtype')} out, or calibrate again on the labelled rows with "
+            f"{flag('--dtype', network.dtype)}.",
             kind="other_dtype",
             calibrated_in=fitted_in,
             dtype=network.dtype,

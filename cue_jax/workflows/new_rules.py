@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cue_jax import files
-from cue_jax.api.model import Model, open_predictor
+from cue_jax.api.model import Model
 from cue_jax.api.results import Results
 from cue_jax.calibration import pipeline
 from cue_jax.calibration.calibrators.base import RAW
@@ -20,6 +20,7 @@ from cue_jax.calibration.splitting import Split
 from cue_jax.data.examples import Examples
 from cue_jax.data.slices import By, require_slices
 from cue_jax.devices import hosts
+from cue_jax.devices.precision import FLOAT32
 from cue_jax.errors import InputError, require
 from cue_jax.models.links import SIGMOID
 from cue_jax.notices import warn
@@ -38,13 +39,19 @@ logger = logging.getLogger(__name__)
 
 
 def new_rules(model: Model, out: files.PathLike | None, settings: Settings, by: By) -> Results:
-    predictor = open_predictor(model)
-    old = predictor.calibration
+    predictor = model._predictor
+    old, network = predictor.calibration, predictor.optional_network
     splits = _reported_rows(model, predictor)
     require_slices(splits["test"].examples, by)
     require(
         getattr(settings.calibrator, "name", settings.calibrator) in (AUTO, old.method),
         f"{predictor.name} uses the calibrator {old.method!r}, and another needs the rows again. {_give_rows()}",
+    )
+    calibrated_in = old.dtype or FLOAT32
+    require(
+        network is None or network.dtype == calibrated_in,
+        f"{predictor.name} was calibrated in {calibrated_in}, and another dtype needs the rows again. "
+        f"Give {flag('--data')} too.",
     )
     require(
         not (settings.guarantees.exact and old.cross_fitted),

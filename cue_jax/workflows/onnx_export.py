@@ -59,6 +59,8 @@ def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: Read
     arithmetic = "int8" if int8 else FLOAT32
     calibrates_again = calibration.method != RAW and arithmetic != (calibration.dtype or FLOAT32)
     if calibrates_again:
+        if not int8:
+            logger.info(f"{predictor.name} was calibrated in bfloat16, so a float32 graph has to be calibrated again.")
         if examples is None:
             raise InputError(
                 f"{predictor.name} saved no rows to calibrate the {arithmetic} model on. Pass labelled ones as "

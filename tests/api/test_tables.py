@@ -200,7 +200,10 @@ def test_results_show_the_verdict_and_keep_text_as_text():
         (lambda m: cue_jax.evaluate(logits=[[1, 2], [3]], labels=[0, 1]), "as many in every row"),
         (lambda m: cue_jax.evaluate(logits=pandas.DataFrame({"id": [1], "a": [2]})), "no column named logits"),
         (lambda m: cue_jax.evaluate(logits=[[1, 2]]), "no gold labels"),
-        (lambda m: m.explain("a", method="ufi"), "`cue_jax.calibrate` makes. `method='verified'` needs no"),
+        (
+            lambda m: m.explain("a", method="ufi"),
+            "`cue_jax.calibrate` with `calibrator='cue'`. `method='verified'` needs no",
+        ),
     ],
 )
 def test_a_wrong_call_is_told_in_pythons_terms(call, message, model):

@@ -64,7 +64,7 @@ def test_a_run_that_cannot_be_written_to_is_still_explained(run):
 def test_what_cannot_work_is_refused_before_any_training(run, tmp_path):
     cue_jax.load(run).save(tmp_path / "copy")
     with no_training():
-        with pytest.raises(InputError, match="has none, nor the rows to fit one on"):
+        with pytest.raises(InputError, match="has none, nor the texts to fit one on"):
             scores(tmp_path / "copy")
         with pytest.raises(InputError, match="must be from 0"):
             cue_jax.load(run).explain(TEXT, method="ufi", layer=99)

@@ -38,6 +38,17 @@ def test_a_metric_is_that_of_every_vote_as_a_row(metric):
         assert jax.jit(metric)(scores, labels) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("metric", [*OF_LOGITS, *OF_PROBABILITIES])
+def test_a_row_with_no_votes_is_ignored_and_a_share_that_cannot_be_gives_nan(metric):
+    scores = LOGITS if metric in OF_LOGITS else PROBABILITIES
+
+    def with_first_row(shares):
+        return float(jax.jit(metric)(scores, np.vstack([shares, VOTES[1:] / 5])))
+
+    assert with_first_row([0, 0, 0]) == pytest.approx(float(jax.jit(metric)(scores[1:], VOTES[1:] / 5)), abs=1e-5)
+    assert np.isnan([with_first_row([1.5, -0.5, 0]), with_first_row([1, np.nan, 0])]).all()
+
+
 def test_accuracy_and_ece_by_hand():
     probabilities, shares = np.array([[0.9, 0.1], [0.35, 0.65]]), np.array([[0.6, 0.4], [0.2, 0.8]])
     assert cue_jax.accuracy(probabilities, shares) == pytest.approx((0.6 + 0.8) / 2)

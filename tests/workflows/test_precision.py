@@ -120,9 +120,15 @@ def test_a_run_and_its_copy_predict_in_the_dtype_that_calibrated(rough_run, trai
     cue_jax.load(rough_run).save(tmp_path / "copy")
     assert by_default == logits_of(cue_jax.predict(tmp_path / "copy", TEXTS)) != in_float32
     assert "other_dtype" not in warned
+    assert "calibrated in bfloat16" in (tmp_path / "copy" / "README.md").read_text()
 
     assert logits_of(cue_jax.predict(trained_run, TEXTS, dtype="bfloat16")) == by_default
     assert warned["other_dtype"] == {"calibrated_in": "float32", "dtype": "bfloat16"}
+
+
+def test_new_rules_in_another_dtype_need_the_rows(rough_run):
+    with pytest.raises(InputError, match="another dtype needs the rows again"):
+        cue_jax.calibrate(rough_run, max_risk=0.3, dtype="float32")
 
 
 def test_a_report_in_another_dtype_says_so(rough_run, command, tmp_path):
