@@ -143,11 +143,11 @@ def fit(
     pipeline.check(examples, source.signature(examples), settings, split)
     warn_of_unknown_language(source.network, source.name, examples.texts, examples.source)
 
-    step_dtype = run_folder.step_dtype_for(out, dtype)
     run_identity: identity.Identity = {}
     if out is not None:
         run_identity = identity.of_settings(settings, examples.fingerprint()) | identity.of_groups(examples)
-        run_identity |= source.encoder_identity() | {"finetune": finetune, "step_dtype": step_dtype}
+        run_identity |= source.encoder_identity() | {"finetune": finetune}
+        run_identity["step_dtype"] = run_folder.step_dtype_for(out, dtype)
 
     with run_folder.claim_if_given(out, "fit", run_identity, inputs=[data], commits=source.commits) as folder:
         rows = source.evidence(examples)
@@ -156,7 +156,7 @@ def fit(
         calibration, outputs = pipeline.calibrate(rows, settings, split)
         assert outputs is not None
         frozen = _Fitted(source, np.arange(len(rows)), rows, split, calibration, outputs)
-        fitted, summary = _frozen_or_finetuned(frozen, finetune, step_dtype, folder)
+        fitted, summary = _frozen_or_finetuned(frozen, finetune, run_folder.step_dtype_for(folder, dtype), folder)
 
         if folder is not None:
             fitted.source.keep_in(folder, examples.classes)

@@ -91,6 +91,8 @@ def train(config: Config | files.PathLike, out: files.PathLike | None = None) ->
         commits=start.commits,
         config=describe(config),
     ) as folder:
+        # Hosts may differ in their hardware, and all take the choice that the folder now records.
+        step_dtype = run_folder.step_dtype_for(folder, config.dtype)
         # Only one half picks the epoch. The other half has decided nothing, as an exact guarantee needs.
         network = finetuned(config, step_dtype, {**splits, "dev": dev[halves.fit]}, folder, Devices(), conventions)
         source = NetworkSource(str(folder), network)
