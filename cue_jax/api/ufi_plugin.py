@@ -5,9 +5,9 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 
-import jax
 import numpy as np
 
+from cue_jax.calibration.calibrators.base import Weights
 from cue_jax.calibration.calibrators.plugin import TrainedPlugin
 from cue_jax.calibration.measurement import Outputs
 from cue_jax.data.examples import Examples
@@ -15,7 +15,6 @@ from cue_jax.devices import hosts
 from cue_jax.devices.mesh import Devices
 from cue_jax.errors import InputError, require
 from cue_jax.methods.cue import CUE
-from cue_jax.methods.plugin import Weights
 from cue_jax.models.loading import tensor_files
 from cue_jax.prediction.predictor import Predictor
 from cue_jax.runs import run_folder
@@ -70,7 +69,7 @@ def _kept_weights(predictor: Predictor) -> Weights | None:
     if predictor.run is not None:
         # Weights that are missing or damaged are fitted again.
         with contextlib.suppress(InputError):
-            weights = jax.device_put(tensor_files.read_tensors(predictor.run / run_folder.UFI_PLUGIN))
+            weights = tensor_files.read_tensors(predictor.run / run_folder.UFI_PLUGIN)
     return weights if all(hosts.from_all(weights is not None)) else None
 
 

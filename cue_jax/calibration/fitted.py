@@ -16,6 +16,7 @@ from cue_jax.calibration.rules.base import Decisions, Rule, ScoredRows
 from cue_jax.calibration.rules.ood import OODDetector, OODRejection
 from cue_jax.calibration.settings import Settings
 from cue_jax.data import fingerprints
+from cue_jax.devices.precision import FLOAT32
 from cue_jax.methods.plugin import Plugin
 from cue_jax.models.evidence import FEATURES, Evidence, has_features
 from cue_jax.models.links import AnyArray
@@ -123,6 +124,11 @@ class Calibration(Signature):
         """The features that `decide` or `all_logits` reads."""
         names = [name for calibrator in self.calibrators.values() for name in calibrator.features]
         return tuple(dict.fromkeys([*names, *self.features]))
+
+    @property
+    def calibrated_in(self) -> str:
+        """The dtype that its guarantees are for. One that records none is taken to be for float32."""
+        return self.dtype or FLOAT32
 
     @property
     def fitted_on(self) -> np.ndarray:

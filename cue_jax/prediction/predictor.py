@@ -82,7 +82,7 @@ class Predictor:
             checkpoint.link == calibration.link,
             f"{name}: its calibration is for a {calibration.link.name} head, which its config.json does not describe.",
         )
-        network = Network(checkpoint, dtype or calibration.dtype or FLOAT32, calibration.max_length)
+        network = Network(checkpoint, dtype or calibration.calibrated_in, calibration.max_length)
         return cls(name, calibration, network, run)
 
     @property
@@ -129,15 +129,15 @@ class Predictor:
     def warn_of_other_dtype(self) -> None:
         """Warn if the network runs in other arithmetic than that which its calibration was fitted on."""
         network, calibration = self.optional_network, self.calibration
-        fitted_in = calibration.dtype or FLOAT32
-        if network is None or calibration.method == RAW or network.dtype == fitted_in:
+        calibrated_in = calibration.calibrated_in
+        if network is None or calibration.method == RAW or network.dtype == calibrated_in:
             return
         warn(
-            f"{self.name} was calibrated in {fitted_in}, so its calibration and any guarantee are not for "
+            f"{self.name} was calibrated in {calibrated_in}, so its calibration and any guarantee are not for "
             f"{network.dtype}. Leave {flag('--dtype')} out, or calibrate again on the labelled rows with "
             f"{flag('--dtype', network.dtype)}.",
             kind="other_dtype",
-            calibrated_in=fitted_in,
+            calibrated_in=calibrated_in,
             dtype=network.dtype,
         )
 

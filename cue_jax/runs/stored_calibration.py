@@ -20,6 +20,7 @@ from cue_jax.calibration.rules.base import Rule, ScoredRows
 from cue_jax.calibration.rules.ood import OODDetector
 from cue_jax.calibration.settings import Guarantees, Settings
 from cue_jax.devices import hosts
+from cue_jax.devices.precision import Dtype
 from cue_jax.errors import InputError, cause_of, listing, require
 from cue_jax.methods.catalogue import PLUGINS, find_method
 from cue_jax.methods.plugin import Plugin
@@ -64,7 +65,7 @@ class CalibrationRecord(Record, extra="allow", allow_inf_nan=False):
     classes: Annotated[list[str], Field(min_length=2), AfterValidator(_distinct)]
     link: Literal["softmax", "sigmoid"]
     max_length: Annotated[int, Field(ge=3)] | None
-    dtype: Literal["float32", "bfloat16"] | None = None
+    dtype: Dtype | None = None
     texts_per_row: PositiveInt | None
     settings: _SettingsRecord
     seed: NonNegativeInt

@@ -23,6 +23,7 @@ from cue_jax.devices.precision import AUTO, DTYPES, TrainingDtype
 from cue_jax.errors import InputError, require, suggestion
 from cue_jax.methods.objective import CrossEntropy, Objective
 from cue_jax.methods.plugin import Plugin
+from cue_jax.metrics.reliability import BINS
 from cue_jax.models.links import SIGMOID, SOFTMAX, Link
 
 
@@ -58,7 +59,7 @@ class Config:
     has none. Only temperature is sure to change no label."""
     cautious_temperature: bool = True
     """With the calibrator temperature: draw one below 1 towards 1, unless dev clearly calls for it."""
-    bins: int = 10
+    bins: int = BINS
     """The number of bins in ECE, in the other calibration errors and in the reliability diagrams."""
     multi_label: bool = False
     """Give a row any number of labels, each with a probability of its own."""

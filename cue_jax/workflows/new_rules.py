@@ -20,7 +20,6 @@ from cue_jax.calibration.splitting import Split
 from cue_jax.data.examples import Examples
 from cue_jax.data.slices import By, require_slices
 from cue_jax.devices import hosts
-from cue_jax.devices.precision import FLOAT32
 from cue_jax.errors import InputError, require
 from cue_jax.models.links import SIGMOID
 from cue_jax.notices import warn
@@ -47,10 +46,9 @@ def new_rules(model: Model, out: files.PathLike | None, settings: Settings, by: 
         getattr(settings.calibrator, "name", settings.calibrator) in (AUTO, old.method),
         f"{predictor.name} uses the calibrator {old.method!r}, and another needs the rows again. {_give_rows()}",
     )
-    calibrated_in = old.dtype or FLOAT32
     require(
-        network is None or network.dtype == calibrated_in,
-        f"{predictor.name} was calibrated in {calibrated_in}, and another dtype needs the rows again. "
+        network is None or network.dtype == old.calibrated_in,
+        f"{predictor.name} was calibrated in {old.calibrated_in}, and another dtype needs the rows again. "
         f"Give {flag('--data')} too.",
     )
     require(

@@ -57,7 +57,7 @@ def export_onnx(model: ModelLike, out: files.PathLike, data: Rows, reading: Read
         examples = read_for_model(predictor, data, None, reading)
     # The rules have to be set on the arithmetic that is shipped.
     arithmetic = "int8" if int8 else FLOAT32
-    calibrates_again = calibration.method != RAW and arithmetic != (calibration.dtype or FLOAT32)
+    calibrates_again = calibration.method != RAW and arithmetic != calibration.calibrated_in
     if calibrates_again:
         if not int8:
             logger.info(f"{predictor.name} was calibrated in bfloat16, so a float32 graph has to be calibrated again.")
