@@ -58,7 +58,9 @@ def _jax_epoch(bench: Bench, objective: str, rows: int, cache: pathlib.Path) -> 
     dev, test = (bench.table("snli", SNLI[split], _HELD_OUT_ROWS) for split in ("dev", "test"))
     files = ("--data.train", train, "--data.dev", dev, "--data.test", test, "--out", out)
     settings = ("--model", bench.model(MINILM), "--objective", objective, "--epochs", 1, "--dtype", bench.dtype)
-    sample = bench.command("train", "--config", "snli_cme", *files, *settings, cache=cache)
+    # The same for both objectives, and as in the stored timings.
+    recipe = ("--config", "snli_cme", "--batches", "mixed", "--calibrator", "auto")
+    sample = bench.command("train", *recipe, *files, *settings, cache=cache)
     log = map(json.loads, (out / "training_log.jsonl").read_text().splitlines())
     return sample | {"dev_loss": next(record["dev_loss"] for record in log if "dev_loss" in record)}
 
