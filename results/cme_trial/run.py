@@ -1,8 +1,9 @@
 """A trial of CME by its paper's protocol on BERT-base, and of what its batches alone change on BERT-tiny.
 
     CUE_DATA_DIR=data python -m results.cme_trial.run WORK_FOLDER [bert-base | bert-tiny] [MOST_RUNS]
+    python -m results.cme_trial.run --tables
 
-Each run adds a line to runs.jsonl, and one that has its line is not run again. `--tables` prints the tables.
+Each run adds a line to runs.jsonl, and one that has its line is not run again. `--tables` prints the stored figures.
 
 The plan for BERT-base was fixed before its first run. It has the paper's optimiser, λ, batches and choice of epoch,
 and searches nothing. All three objectives get the same batches, so they differ only in the hinge. A method counts as a
